@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.24)
+project(fastrnn LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+option(FASTRNN_CPU "Build the CPU kernels" ON)
+option(FASTRNN_CUDA "Build the CUDA kernels if nvcc is found" ON)
+option(FASTRNN_WERROR "Treat compiler warnings as errors" OFF)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${FASTRNN_WERROR})
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+include_directories(csrc)
+
+if(FASTRNN_CPU)
+  add_subdirectory(csrc/cpu)
+endif()
+
+if(FASTRNN_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER AND EXISTS ${PROJECT_SOURCE_DIR}/csrc/cuda/CMakeLists.txt)
+    add_subdirectory(csrc/cuda)
+  endif()
+endif()

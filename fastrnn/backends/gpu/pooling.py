@@ -1,0 +1,87 @@
+"""The GEMMs of attention pooling, around a back end's kernel for all the rest."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastrnn.backends.calls import Pooling, Tensors
+from fastrnn.backends.gpu.tensors import dense, matmul, upload
+from fastrnn.backends.reference import real_steps
+
+
+class Forward(NamedTuple):
+    """All is contiguous, on the device and in x's dtype, unless it says otherwise."""
+
+    x: Tensor
+    lengths: Tensor | None  # int64; may be out of range
+    shift: Tensor  # float32
+    vector: Tensor  # float32
+    saved: Tensor  # comes holding weight x; leaves as the call's `saved`, with a zero padding
+    pooled: Tensor
+    weights: Tensor
+
+
+class Backward(NamedTuple):
+    """The kernel fills the last three, with zeros in the padding."""
+
+    x: Tensor
+    lengths: Tensor | None
+    vector: Tensor  # float32
+    saved: Tensor
+    d_pooled: Tensor | None
+    d_weights: Tensor | None
+    d_x: Tensor  # only what comes through the weighted sum
+    d_hidden: Tensor  # (batch, steps, units): the gradient of weight x
+    d_sums: Tensor  # float32 (2, batch, units): each row's gradient of shift, then of vector
+
+
+def _lengths(call: Pooling) -> Tensor | None:
+    return None if call.lengths is None else upload(call.lengths, call.x.device)
+
+
+def forward(kernel: Callable[[Forward], None], call: Pooling, outputs: Tensors) -> None:
+    pooled, weights, saved = outputs
+    x, rows = call.x.contiguous(), call.batch * call.steps
+    if saved is None:
+        saved = x.new_empty(rows * (call.units + 1))
+    hidden = saved[: rows * call.units].view(rows, call.units)
+    matmul(x.view(rows, call.dim), call.weight.to(x.dtype).T, hidden)
+    shift, vector = (t.float().contiguous() for t in (call.shift, call.vector))
+    kernel(Forward(x, _lengths(call), shift, vector, saved, pooled, weights))  # type: ignore[arg-type]
+
+
+def backward(
+    kernel: Callable[[Backward], None],
+    call: Pooling,
+    saved: Tensor,
+    d_outputs: Tensors,
+    d_inputs: Tensors,
+) -> None:
+    d_x, _, d_weight, d_shift, d_vector = d_inputs
+    x, lengths = call.x.contiguous(), _lengths(call)
+    d_pooled, d_weights = map(dense, d_outputs)
+    job = Backward(
+        x,
+        lengths,
+        call.vector.float().contiguous(),
+        saved.contiguous(),
+        d_pooled,
+        d_weights,
+        torch.empty_like(x) if d_x is None else d_x,
+        x.new_empty(call.batch, call.steps, call.units),
+        x.new_empty(2, call.batch, call.units, dtype=torch.float32),
+    )
+    kernel(job)
+    d_hidden = job.d_hidden.view(-1, call.units)
+    if d_x is not None:
+        d_x.view(-1, call.dim).addmm_(d_hidden, call.weight.to(x.dtype))
+    if d_weight is not None:
+        if lengths is not None:  # 0 * NaN in the padding would be NaN
+            x = x.where(real_steps(lengths, call.steps, x.device).unsqueeze(2), 0)
+        matmul(d_hidden.T, x.view(-1, call.dim), d_weight)
+    if d_shift is not None:
+        d_shift.copy_(job.d_sums[0])
+    if d_vector is not None:
+        d_vector.copy_(job.d_sums[1].sum(0))

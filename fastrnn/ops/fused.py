@@ -1,0 +1,211 @@
+"""Turns a kind of call into a differentiable operator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+
+from fastrnn.backends import log, selection
+from fastrnn.backends.calls import Call, Tensors
+
+_library = torch.library.Library("fastrnn", "DEF")
+_ORDINARY = frozenset(
+    {Tensor, torch.nn.Parameter, type(None), str, int, float, bool}  # a call's argument types
+)
+
+
+def _unobserved(args: Sequence[object]) -> bool:
+    """Whether nothing needs to see this call as an operator: no mode and no tensor subclass."""
+    return (
+        _ORDINARY.issuperset(map(type, args))
+        and not torch._C._len_torch_dispatch_stack()
+        and not args[0].is_meta  # type: ignore[attr-defined]
+    )
+
+
+class FusedOp:
+    """Registers torch.ops.fastrnn.NAME and NAME_backward, and calls them.
+
+    Plain eager calls skip the dispatcher, whose cost is several times that of a small kernel. Both
+    routes share the functions below, and whatever traces, compiles or exports sees the operator.
+    """
+
+    def __init__(self, kind: type[Call], reference: Callable[[Any], Tensors]) -> None:
+        self.kind: Callable[..., Call] = kind
+        self.name, self.results, self.reference = kind.name, kind.results, reference
+        outputs = ", ".join(["Tensor"] * (kind.results + 1))
+        self.forward_op = self._define(
+            f"{kind.name}(str backend, bool save, {kind.schema}) -> ({outputs})", self._forward_op
+        )
+        self.backward_op = self._define(
+            f"{kind.name}_backward(str backend, Tensor saved, Tensor?[] d_outputs, bool[] needs, "
+            f"{kind.schema}) -> Tensor[]",
+            self._backward_op,
+        )
+        torch.library.register_autograd(
+            self.forward_op, self._gradients, setup_context=self._setup_op, lib=_library
+        )
+        methods = {"forward": self._eager_forward, "backward": self._gradients}
+        self.eager: Any = type(
+            f"Fast{kind.__name__}",
+            (torch.autograd.Function,),
+            {name: staticmethod(method) for name, method in methods.items()},
+        )
+
+    def __call__(self, *args: Any) -> Tensors:
+        """Take the schema's arguments. A result that the call lacks is None or empty."""
+        reason = selection.detour(args[0])
+        if reason is not None:
+            call = self.kind(*args)
+            if not torch.compiler.is_compiling():
+                if not torch._C._are_functorch_transforms_active() and not args[0].is_meta:
+                    call.check_values()
+                self._note_reference("forward", reason)
+            return self._run_reference(call)
+        backend = selection.forced.name
+        if torch.compiler.is_compiling() or not _unobserved(args):
+            save = torch.is_grad_enabled() and any(
+                isinstance(arg, Tensor) and arg.requires_grad for arg in args
+            )
+            return self.forward_op(backend, save, *args)[:-1]
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return self.eager.apply(backend, True, *args)
+        return self._forward(backend, False, args)[:-1]
+
+    def _define(self, schema: str, kernel: Callable[..., Any]) -> Any:
+        name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _library.impl(name, lambda *args: kernel(True, *args), "CompositeExplicitAutograd")
+        torch.library.register_fake(
+            f"fastrnn::{name}", lambda *args: kernel(False, *args), lib=_library
+        )
+        return getattr(torch.ops.fastrnn, name).default
+
+    def _forward(self, backend: str, save: bool, args: Sequence[Any], zero: bool = False) -> Tensors:
+        call = self.kind(*args)
+        call.check_values()
+        outputs = call.allocate(save)
+        if zero and call.lengths is not None and outputs[-1] is not None:
+            outputs[-1].zero_()  # an operator's result may not hold unset memory
+        if call.batch:
+            selection.run(backend, "forward", call, outputs)
+        return outputs
+
+    def _backward(
+        self,
+        real: bool,
+        backend: str,
+        saved: Tensor | None,
+        d_outputs: Tensors,
+        needs: Sequence[bool],
+        args: Sequence[Any],
+    ) -> Tensors:
+        call = self.kind(*args)
+        d_inputs = [
+            arg.new_empty(arg.shape) if need else None
+            for arg, need in zip(args, needs, strict=False)  # the dispatcher drops trailing Nones
+        ]
+        if real and call.batch:
+            call.check_values()
+            selection.run(backend, "backward", call, saved, d_outputs, d_inputs)
+        elif real:
+            return [None if grad is None else grad.zero_() for grad in d_inputs]
+        return d_inputs
+
+    def _forward_op(self, real: bool, backend: str, save: bool, *args: Any) -> tuple[Tensor, ...]:
+        outputs = (
+            self._forward(backend, save, args, zero=True)
+            if real
+            else self.kind(*args).allocate(save)
+        )
+        return tuple(args[0].new_empty(0) if output is None else output for output in outputs)
+
+    def _backward_op(
+        self,
+        real: bool,
+        backend: str,
+        saved: Tensor,
+        d_outputs: Tensors,
+        needs: list[bool],
+        *args: Any,
+    ) -> list[Tensor]:
+        call = self.kind(*args)
+        # Anyone may call an operator, so check what autograd would have guaranteed.
+        given, checked = (*d_outputs, saved), []
+        for tensor, output in zip(given, call.allocate(True), strict=True):
+            if tensor is not None and output is not None:
+                call.expect("a gradient or saved tensor", tensor, tuple(output.shape))
+            checked.append(None if output is None else tensor)
+        grads = self._backward(real, backend, checked.pop(), checked, needs, args)
+        return [grad for grad in grads if grad is not None]
+
+    def _eager_forward(self, ctx: Any, backend: str, save: bool, *args: Any) -> Tensors:
+        outputs = self._forward(backend, save, args)
+        self._remember(ctx, backend, args, outputs[-1])
+        ctx.eager = ctx.complete = True
+        return outputs[:-1]
+
+    def _setup_op(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        self._remember(ctx, inputs[0], inputs[2:], output[-1])
+        ctx.mark_non_differentiable(output[-1])
+        ctx.eager, ctx.complete = False, inputs[1]
+
+    @staticmethod
+    def _remember(ctx: Any, backend: str, args: Sequence[Any], saved: Tensor | None) -> None:
+        ctx.set_materialize_grads(False)
+        ctx.backend = backend
+        ctx.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
+        ctx.save_for_backward(saved, *[arg if isinstance(arg, Tensor) else None for arg in args])
+
+    def _gradients(self, ctx: Any, *d_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved, *tensors = ctx.saved_tensors
+        args = [c if t is None else t for t, c in zip(tensors, ctx.constants, strict=True)]
+        needs, d_outputs = ctx.needs_input_grad[2:], d_outputs[: self.results]
+        if torch.is_grad_enabled() or any(map(_batched, d_outputs)):
+            grads = self._reference_gradients(args, needs, d_outputs)
+        elif ctx.eager and _unobserved((*args, *d_outputs)):
+            return None, None, *self._backward(True, ctx.backend, saved, d_outputs, needs, args)
+        else:
+            if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
+                saved = self.forward_op(ctx.backend, True, *args)[-1]
+            grads = self.backward_op(ctx.backend, saved, list(d_outputs), list(needs), *args)
+        remaining = iter(grads)
+        return None, None, *(next(remaining) if need else None for need in needs)
+
+    def _reference_gradients(
+        self, args: list[Any], needs: Sequence[bool], d_outputs: Tensors
+    ) -> Tensors:
+        self._note_reference("backward", "the gradient is batched or will be differentiated")
+        wanted = [i for i, need in enumerate(needs) if need]
+        with torch.enable_grad():
+            for i in wanted:  # aliases, so that arguments which depend on each other count once
+                args[i] = args[i].view_as(args[i])
+            outputs = self._run_reference(self.kind(*args))
+        used = [
+            (output, grad)
+            for output, grad in zip(outputs, d_outputs, strict=True)
+            if output is not None and grad is not None and output.requires_grad
+        ]
+        return torch.autograd.grad(
+            [output for output, _ in used],
+            [args[i] for i in wanted],
+            [grad for _, grad in used],
+            create_graph=torch.is_grad_enabled(),
+            allow_unused=True,
+        )
+
+    def _run_reference(self, call: Call) -> Tensors:
+        if not torch._C._is_any_autocast_enabled() or call.x.is_meta:
+            return self.reference(call)
+        with torch.autocast(call.x.device.type, enabled=False):
+            return self.reference(call)
+
+    def _note_reference(self, direction: str, reason: str) -> None:
+        log.note(log.Choice(f"{self.name}_{direction}", "reference", "plain torch", reason))
+
+
+def _batched(grad: Tensor | None) -> bool:
+    return grad is not None and (
+        _functorch.is_legacy_batchedtensor(grad) or _functorch.is_functorch_wrapped_tensor(grad)
+    )
