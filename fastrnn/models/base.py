@@ -1,0 +1,28 @@
+"""What the trainer asks of a sentence-pair model."""
+
+from torch import Tensor, nn
+
+from fastrnn.models.packing import Packing
+
+
+class PairModel(nn.Module):
+    """Maps pairs of tokenised sentences to one logit each, positive for "the same meaning".
+
+    `ids` is (2 * pairs, steps), padded on the right: all the first sentences, then all the
+    second ones. `lengths` is (2 * pairs,).
+
+    The trainer gives the submodules named `encoder` and `head` learning rates of their own.
+    """
+
+    def plan(self, lengths: Tensor, steps: int, *, bucketed: bool = False) -> Packing | None:
+        """Prepare on the host what a call with these lengths would otherwise have to wait for."""
+        return None
+
+    def score(
+        self, ids: Tensor, lengths: Tensor, packing: Packing | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the logits (pairs,) and, if there are any, attention weights shaped like `ids`."""
+        raise NotImplementedError
+
+    def forward(self, ids: Tensor, lengths: Tensor, packing: Packing | None = None) -> Tensor:
+        return self.score(ids, lengths, packing)[0]
