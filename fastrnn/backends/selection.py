@@ -47,6 +47,11 @@ def exporting() -> bool:
     )
 
 
+def transforming() -> bool:
+    """Whether a torch.func transform or forward-mode differentiation is under way."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def lacks_kernels(x: Tensor) -> str | None:
     """Say why no kernel of ours takes this device and dtype, if none does."""
     if not (x.is_cpu or x.is_cuda or x.is_meta):
@@ -63,7 +68,7 @@ def detour(x: Tensor) -> str | None:
     reason: str | None
     if name == "reference":
         return "it was forced"
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if transforming():
         reason = "torch.func and forward-mode derivatives need torch's own operators"
     elif exporting():
         reason = "a traced or ONNX model must run without fastrnn"

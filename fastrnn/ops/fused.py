@@ -54,13 +54,13 @@ class FusedOp:
             {name: staticmethod(method) for name, method in methods.items()},
         )
 
-    def __call__(self, *args: Any) -> Tensors:
+    def __call__(self, *args: Any) -> Any:
         """Take the schema's arguments. A result that the call lacks is None or empty."""
         reason = selection.detour(args[0])
         if reason is not None:
             call = self.kind(*args)
             if not torch.compiler.is_compiling():
-                if not torch._C._are_functorch_transforms_active() and not args[0].is_meta:
+                if not selection.transforming() and not args[0].is_meta:
                     call.check_values()
                 self._note_reference("forward", reason)
             return self._run_reference(call)
@@ -163,37 +163,18 @@ class FusedOp:
         args = [c if t is None else t for t, c in zip(tensors, ctx.constants, strict=True)]
         needs, d_outputs = ctx.needs_input_grad[2:], d_outputs[: self.results]
         if torch.is_grad_enabled() or any(map(_batched, d_outputs)):
-            grads = self._reference_gradients(args, needs, d_outputs)
-        elif ctx.eager and _unobserved((*args, *d_outputs)):
+            self._note_reference("backward", "the gradient is batched or will be differentiated")
+            with torch.enable_grad():
+                # Aliases, so that arguments which depend on each other count once.
+                args = [a.view_as(a) if need else a for a, need in zip(args, needs, strict=True)]
+                outputs = self._run_reference(self.kind(*args))
+            return None, None, *differentiate(outputs, d_outputs, args, needs)
+        if ctx.eager and _unobserved((*args, *d_outputs)):
             return None, None, *self._backward(True, ctx.backend, saved, d_outputs, needs, args)
-        else:
-            if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
-                saved = self.forward_op(ctx.backend, True, *args)[-1]
-            grads = self.backward_op(ctx.backend, saved, list(d_outputs), list(needs), *args)
-        remaining = iter(grads)
-        return None, None, *(next(remaining) if need else None for need in needs)
-
-    def _reference_gradients(
-        self, args: list[Any], needs: Sequence[bool], d_outputs: Tensors
-    ) -> Tensors:
-        self._note_reference("backward", "the gradient is batched or will be differentiated")
-        wanted = [i for i, need in enumerate(needs) if need]
-        with torch.enable_grad():
-            for i in wanted:  # aliases, so that arguments which depend on each other count once
-                args[i] = args[i].view_as(args[i])
-            outputs = self._run_reference(self.kind(*args))
-        used = [
-            (output, grad)
-            for output, grad in zip(outputs, d_outputs, strict=True)
-            if output is not None and grad is not None and output.requires_grad
-        ]
-        return torch.autograd.grad(
-            [output for output, _ in used],
-            [args[i] for i in wanted],
-            [grad for _, grad in used],
-            create_graph=torch.is_grad_enabled(),
-            allow_unused=True,
-        )
+        if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
+            saved = self.forward_op(ctx.backend, True, *args)[-1]
+        grads = self.backward_op(ctx.backend, saved, list(d_outputs), list(needs), *args)
+        return None, None, *_spread(grads, needs)
 
     def _run_reference(self, call: Call) -> Tensors:
         if not torch._C._is_any_autocast_enabled() or call.x.is_meta:
@@ -203,6 +184,33 @@ class FusedOp:
 
     def _note_reference(self, direction: str, reason: str) -> None:
         log.note(log.Choice(f"{self.name}_{direction}", "reference", "plain torch", reason))
+
+
+def differentiate(
+    outputs: Tensors, d_outputs: Tensors, inputs: Sequence[Any], needs: Sequence[bool]
+) -> Tensors:
+    """Inside a backward pass, return each input's gradient through another graph, or None."""
+    used = [
+        (output, grad)
+        for output, grad in zip(outputs, d_outputs, strict=True)
+        if output is not None and grad is not None and output.requires_grad
+    ]
+    if not used:
+        return [None] * len(needs)
+    grads = torch.autograd.grad(
+        [output for output, _ in used],
+        [tensor for tensor, need in zip(inputs, needs, strict=True) if need],
+        [grad for _, grad in used],
+        retain_graph=True,
+        create_graph=torch.is_grad_enabled(),
+        allow_unused=True,
+    )
+    return _spread(grads, needs)
+
+
+def _spread(grads: Tensors, needs: Sequence[bool]) -> Tensors:
+    remaining = iter(grads)
+    return [next(remaining) if need else None for need in needs]
 
 
 def _batched(grad: Tensor | None) -> bool:

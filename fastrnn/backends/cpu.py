@@ -1,0 +1,108 @@
+"""The C++ SIMD kernels. Each job lists the fields of a struct in csrc/cpu/jobs.h, in order."""
+
+import torch
+from torch import Tensor
+
+from fastrnn.backends.calls import Call, Manhattan, Pooling, Recurrence, Tensors
+from fastrnn.backends.calls.recurrence import SLOTS
+from fastrnn.backends.native import Pointers, load
+
+_NO_WEIGHTS = [0] * SLOTS
+_NO_LAYOUT = [0] * 7
+
+
+def describe(call: Call) -> str:
+    dtype = str(call.x.dtype).removeprefix("torch.")
+    return f"{load('cpu').instruction_set()}, {dtype}, up to {torch.get_num_threads()} threads"
+
+
+def _header(call: Call) -> tuple[int, ...]:
+    dtype = call.x.dtype
+    if dtype != torch.float32 and dtype != torch.float64:
+        raise RuntimeError(f"the CPU operators take float32 or float64, not {dtype}")
+    return dtype.itemsize, torch.get_num_threads(), call.steps, call.batch
+
+
+def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[float, ...]:
+    return (
+        *_header(call),
+        load("cpu").cells[call.cell_name],
+        call.rows,
+        call.input_size,
+        call.hidden,
+        call.width,
+        call.directions,
+        float(call.zoneout),
+        *(call.layout if saves else _NO_LAYOUT),
+        *pointers.rows(call.x),
+        *pointers.dense(call.lengths, call.batch_sizes, call.resets, call.input_mask),
+        *pointers.dense(call.zone_mask, *call.weights[0]),
+        *(pointers.dense(*call.weights[1]) if call.directions == 2 else _NO_WEIGHTS),
+    )
+
+
+def recurrence_forward(call: Recurrence, outputs: Tensors) -> None:
+    pointers = Pointers()
+    job = _recurrence(call, outputs[-1] is not None, pointers)
+    load("cpu").recurrence_forward((*job, *pointers.dense(call.h0, call.c0, *outputs)))
+
+
+def recurrence_backward(
+    call: Recurrence, saved: Tensor, d_outputs: Tensors, d_inputs: Tensors
+) -> None:
+    pointers = Pointers()
+    d_out, d_h_n, d_c_n, d_cells = d_outputs
+    d_weights = pointers.dense(*d_inputs[call.first_weight :])
+    load("cpu").recurrence_backward(
+        (
+            *_recurrence(call, True, pointers),
+            *pointers.rows(d_out),
+            *pointers.dense(saved, d_h_n, d_c_n, d_cells, *d_inputs[:3]),
+            *d_weights,
+            *[0] * (2 * SLOTS - len(d_weights)),
+        )
+    )
+
+
+def _pooling(call: Pooling, pointers: Pointers) -> tuple[int, ...]:
+    return (
+        *_header(call),
+        call.dim,
+        call.units,
+        *pointers.rows(call.x),
+        *pointers.rows(call.shift),
+        *pointers.dense(call.lengths, call.weight, call.vector),
+    )
+
+
+def pooling_forward(call: Pooling, outputs: Tensors) -> None:
+    pointers = Pointers()
+    load("cpu").pooling_forward((*_pooling(call, pointers), *pointers.dense(*outputs)))
+
+
+def pooling_backward(call: Pooling, saved: Tensor, d_outputs: Tensors, d_inputs: Tensors) -> None:
+    pointers = Pointers()
+    gradients = pointers.dense(saved, *d_outputs, d_inputs[0], *d_inputs[2:])
+    load("cpu").pooling_backward((*_pooling(call, pointers), *gradients))
+
+
+def _manhattan(call: Manhattan, pointers: Pointers) -> tuple[int, ...]:
+    return (
+        *_header(call),
+        call.dim,
+        call.x.dim() == 3,
+        *pointers.rows(call.x),
+        *pointers.rows(call.y),
+        *pointers.dense(call.weight, call.bias),
+    )
+
+
+def manhattan_forward(call: Manhattan, outputs: Tensors) -> None:
+    pointers = Pointers()
+    load("cpu").manhattan_forward((*_manhattan(call, pointers), *pointers.dense(outputs[0])))
+
+
+def manhattan_backward(call: Manhattan, saved: None, d_outputs: Tensors, d_inputs: Tensors) -> None:
+    pointers = Pointers()
+    gradients = pointers.dense(*d_outputs, *d_inputs)
+    load("cpu").manhattan_backward((*_manhattan(call, pointers), *gradients))

@@ -1,0 +1,184 @@
+"""The layers as functions of their weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from fastrnn import ops
+from fastrnn.backends import reference, selection
+from fastrnn.backends.calls import Weights
+from fastrnn.backends.cells import CELLS
+from fastrnn.ops import arguments, route
+from fastrnn.ops.arguments import Lengths
+from fastrnn.ops.precision import Precision
+from fastrnn.ops.stack import Stack
+
+__all__ = ["Weights", "attention_pooling", "manhattan_head", "recurrent", "recurrent_step"]
+
+State = Tensor | tuple[Tensor, Tensor]
+
+
+def recurrent(
+    cell: str,
+    input: Tensor | PackedSequence,
+    hx: State | None,
+    weights: Sequence[Sequence[Weights]],
+    *,
+    lengths: Lengths | None = None,
+    resets: Tensor | PackedSequence | None = None,
+    batch_first: bool = False,
+    training: bool = False,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    weight_dropout: float = 0.0,
+    zoneout: float = 0.0,
+    cell_states: bool = False,
+) -> Any:
+    """Run a stack of recurrent layers, as fastrnn.LSTM, GRU and RNN do.
+
+    `cell` is "lstm", "gru", "cho_gru", "rnn_tanh" or "rnn_relu". `weights[layer][direction]` holds
+    the parameters. Returns (output, state), or (output, state, cells) with `cell_states`.
+    """
+    kind, first = CELLS[cell], weights[0][0]
+    h0, c0 = (None, None) if hx is None else arguments.states(hx, kind.memory)
+    flags = None if resets is None else arguments.resets(resets, input)
+    sizes = None if lengths is None else arguments.lengths(lengths)
+    batch_sizes = order = restore = None
+    batched = True
+    if isinstance(input, PackedSequence):
+        x, batch_sizes, order, restore = input
+        if sizes is not None:
+            raise ValueError("a PackedSequence has its own lengths; pass one or the other")
+        if x.dim() != 2 or not batch_sizes.numel():
+            raise RuntimeError(f"packed input must have 2 dimensions and a step, got {x.dim()}")
+        batch = int(batch_sizes[0]) if order is None else order.shape[0]
+    else:
+        x = arguments.tensor("input", input)
+        if x.dim() == 2:
+            x, batched = x.unsqueeze(1), False
+            flags = None if flags is None else flags.unsqueeze(1)
+            sizes = None if sizes is None else sizes.reshape(-1)
+        elif x.dim() != 3:
+            raise ValueError(f"Expected input to be 2D or 3D, got {x.dim()}D instead")
+        elif batch_first:
+            x, flags = x.transpose(0, 1), None if flags is None else flags.T
+        batch = x.shape[1]
+
+    precision = Precision(x, first.w_ih, ValueError) if Precision.needed(x, first.w_ih) else None
+    checking = not torch.jit.is_tracing()  # a trace would warn of every comparison of sizes
+    if checking and x.shape[-1] != first.w_ih.shape[1]:
+        raise RuntimeError(
+            "input.size(-1) must be equal to input_size. "
+            f"Expected {first.w_ih.shape[1]}, got {x.shape[-1]}"
+        )
+    if h0 is not None:
+        (gate_rows, width), rows = first.w_hh.shape, len(weights) * len(weights[0])
+        name = "hidden" if c0 is None else "hidden[0]"
+        h0 = arguments.layer_state(name, h0, (rows, batch, width) if checking else None, batched)
+        if c0 is not None:
+            shape = (rows, batch, gate_rows // kind.gates) if checking else None
+            c0 = arguments.layer_state("hidden[1]", c0, shape, batched)
+        if order is not None:
+            h0, c0 = (s if s is None else s.index_select(1, order) for s in (h0, c0))
+    if precision is not None:
+        x, h0, c0 = precision.inputs([x, h0, c0])
+        weights = [[Weights(*precision.weights(w)) for w in layer] for layer in weights]
+
+    rates = dropout, recurrent_dropout, weight_dropout, float(zoneout)
+    sequence = x, h0, c0, batch, sizes, batch_sizes, flags
+    outputs = route.run(Stack(cell, weights, *sequence, training, *rates, cell_states))
+    out, h, c, cells = outputs if precision is None else precision.results(outputs)
+
+    if batch_sizes is not None:
+        if restore is not None:
+            h, c = (s if s is None else s.index_select(1, restore) for s in (h, c))
+        out, cells = (t if t is None else PackedSequence(t, *input[1:]) for t in (out, cells))
+    elif not batched:
+        out, h, c, cells = (t if t is None else t.squeeze(1) for t in (out, h, c, cells))
+    elif batch_first:
+        out, cells = out.transpose(0, 1), None if cells is None else cells.transpose(0, 1)
+    state = h if c is None else (h, c)
+    return (out, state, cells) if cell_states else (out, state)
+
+
+def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights) -> Any:
+    """Run one step, as fastrnn.LSTMCell, GRUCell and RNNCell do, and return the new state."""
+    memory, x = CELLS[cell].memory, arguments.tensor("input", input)
+    h, c = (None, None) if hx is None else arguments.states(hx, memory)
+    if x.dim() not in (1, 2):
+        raise ValueError(f"Expected input to be 1D or 2D, got {x.dim()}D instead")
+    if x.shape[-1] != weights.w_ih.shape[1]:
+        raise RuntimeError(
+            f"input has inconsistent input_size: got {x.shape[-1]} expected {weights.w_ih.shape[1]}"
+        )
+    if h is not None:
+        hidden = weights.w_hh.shape[1]
+        h = arguments.step_state(0, h, memory, x, hidden)
+        c = None if c is None else arguments.step_state(1, c, memory, x, hidden)
+    if input.dim() == 1:
+        x = x.unsqueeze(0)
+    precision = Precision(x, weights.w_ih) if Precision.needed(x, weights.w_ih) else None
+    if precision is not None:
+        x, h, c = precision.inputs([x, h, c])
+        weights = Weights(*precision.weights(weights))
+    _, h, c, _ = ops.recurrence(
+        x, h, c, None, None, None, None, None, cell, x.shape[0], 0.0, False, *weights
+    )
+    if precision is not None:
+        h, c = precision.results([h, c])
+    if input.dim() == 1:
+        return (h.squeeze(0), c.squeeze(0)) if memory else h.squeeze(0)
+    return (h, c) if memory else h
+
+
+def attention_pooling(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    vector: Tensor,
+    lengths: Lengths | None = None,
+    query: Tensor | None = None,
+    query_weight: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Pool x (batch, steps, dim) by softmax(vector . tanh(weight x + query_weight query + bias)).
+
+    Returns the weighted sum (batch, dim) and the weights (batch, steps), zero in the padding.
+    """
+    if arguments.tensor("x", x).dim() != 3:
+        raise ValueError(f"Expected input of size (batch, steps, dim), got {list(x.shape)}")
+    sizes = None if lengths is None else arguments.lengths(lengths)
+    precision = Precision(x, weight) if Precision.needed(x, weight) else None
+    if query is None:
+        shift = bias.expand(x.shape[0], -1)
+    elif query_weight is None:
+        raise ValueError("a query needs weights of its own: give AttentionPooling a query_dim")
+    elif not torch.jit.is_tracing() and query.shape != (x.shape[0], query_weight.shape[1]):
+        expected = x.shape[0], query_weight.shape[1]
+        raise RuntimeError(f"Expected query size {expected}, got {list(query.shape)}")
+    else:
+        shift = F.linear(query, query_weight, bias)
+    if selection.exporting():
+        return reference.pooling_formula(x, sizes, weight, shift, vector)
+    if precision is None:
+        return tuple(ops.pooling(x, sizes, weight, shift, vector))
+    outputs = ops.pooling(*precision.inputs([x]), sizes, *precision.weights([weight, shift, vector]))
+    return tuple(precision.results(outputs))
+
+
+def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return weight . exp(-|p - q|) + bias, of size (batch,).
+
+    p and q are (batch, dim), or (batch, steps, dim), in which case |p - q| is summed over the steps.
+    """
+    p, q = arguments.tensor("p", p), arguments.tensor("q", q)
+    if selection.exporting():
+        return reference.manhattan_formula(p, q, weight, bias)
+    if not Precision.needed(p, weight):
+        return ops.manhattan(p, q, weight, bias)[0]
+    precision = Precision(p, weight)
+    logits = ops.manhattan(*precision.inputs([p, q]), *precision.weights([weight, bias]))
+    return precision.results(logits)[0]

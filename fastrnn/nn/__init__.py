@@ -1,0 +1,1 @@
+"""The modules, which own the parameters."""

@@ -1,0 +1,132 @@
+"""LSTM, GRU and RNN."""
+
+from operator import is_
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from fastrnn import functional
+from fastrnn.backends.calls import Weights
+from fastrnn.nn.twin import NORM_NAMES, Twin
+from fastrnn.ops import arguments
+from fastrnn.ops.arguments import Lengths
+
+
+class _Layer(Twin, nn.RNNBase):
+    def __init__(
+        self,
+        *args: Any,
+        layer_norm: bool = False,
+        recurrent_dropout: float = 0.0,
+        weight_dropout: float = 0.0,
+        zoneout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.recurrent_dropout = arguments.rate("recurrent_dropout", recurrent_dropout)
+        self.weight_dropout = arguments.rate("weight_dropout", weight_dropout)
+        self.zoneout = arguments.rate("zoneout", zoneout)
+        if layer_norm:
+            self._add_norms(self.weight_ih_l0, self._suffixes())  # type: ignore[arg-type]
+
+    def forward(
+        self,
+        input: Tensor | PackedSequence,
+        hx: functional.State | None = None,
+        *,
+        lengths: Lengths | None = None,
+        resets: Tensor | PackedSequence | None = None,
+        cell_states: bool = False,
+    ) -> Any:
+        """Return (output, state), as torch.nn's layer does.
+
+        lengths: each sequence's real steps in padded input. The output is zero past them, the
+            final state is that of the last real step, and the reverse direction starts there.
+        resets: a bool for each step and sequence, laid out like the input. Where it is true, the
+            state is zeroed before that step.
+        cell_states: also return the last layer's cell state at every step (LSTM only).
+        """
+        return functional.recurrent(
+            self.cell,
+            input,
+            hx,
+            self._weights(),
+            lengths=lengths,
+            resets=resets,
+            batch_first=self.batch_first,
+            training=self.training,
+            dropout=self.dropout,
+            recurrent_dropout=self.recurrent_dropout,
+            weight_dropout=self.weight_dropout,
+            zoneout=self.zoneout,
+            cell_states=cell_states,
+        )
+
+    def _suffixes(self) -> list[str]:
+        ends = ("", "_reverse") if self.bidirectional else ("",)
+        return [f"_l{layer}{end}" for layer in range(self.num_layers) for end in ends]
+
+    def _weights(self) -> list[list[Weights]]:
+        names = self._flat_weights_names
+        flat: list[Any] = self._flat_weights
+        if torch.compiler.is_compiling():
+            flat = [getattr(self, name) for name in names]
+        elif not all(map(is_, flat, map(self._parameters.get, names))):
+            self._update_flat_weights()  # as torch.nn does; slow, and seldom needed
+            flat = self._flat_weights
+        directions = 2 if self.bidirectional else 1
+        count = len(flat) // (self.num_layers * directions)
+        groups = [flat[i : i + count] for i in range(0, len(flat), count)]
+        if self.proj_size or self.layer_norm:
+            groups = [
+                [
+                    *(group[:4] if self.bias else (*group[:2], None, None)),
+                    group[-1] if self.proj_size else None,
+                    *(getattr(self, name + suffix) for name in NORM_NAMES if self.layer_norm),
+                ]
+                for group, suffix in zip(groups, self._suffixes(), strict=True)
+            ]
+        weights = [Weights(*group) for group in groups]
+        return [weights[i : i + directions] for i in range(0, len(weights), directions)]
+
+
+class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+    """torch.nn.LSTM on fused kernels. It takes all of that layer's arguments, and by keyword:
+
+    layer_norm: normalise both products and the cell state (Ba et al., 2016).
+    recurrent_dropout: drop units of h on their way into W_hh, with one mask for each sequence.
+    weight_dropout: drop entries of W_hh, with one mask for each call.
+    zoneout: the chance that a unit keeps its previous value at a step.
+    """
+
+    stock = nn.LSTM
+    cell = "lstm"
+
+
+class GRU(_Layer, nn.GRU):  # type: ignore[misc]
+    """torch.nn.GRU on fused kernels, with the further arguments of fastrnn.LSTM.
+
+    reset_after=False gives Cho's form, in which the reset gate comes before the recurrent product.
+    """
+
+    stock = nn.GRU
+
+    def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.reset_after = reset_after
+
+    @property
+    def cell(self) -> str:
+        return "gru" if self.reset_after else "cho_gru"
+
+
+class RNN(_Layer, nn.RNN):  # type: ignore[misc]
+    """torch.nn.RNN on fused kernels, with the further arguments of fastrnn.LSTM."""
+
+    stock = nn.RNN
+
+    @property
+    def cell(self) -> str:
+        return self.mode.lower()

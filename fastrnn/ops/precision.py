@@ -1,0 +1,60 @@
+"""Autocast, and the widening of 16-bit tensors for the CPU kernels."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastrnn.backends import selection
+
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Precision:
+    """The dtypes of one call, and the casts to and from them."""
+
+    def __init__(self, x: Tensor, weight: Tensor, mismatch: type[Exception] = RuntimeError) -> None:
+        self.result = dtype = weight.dtype
+        device = x.device.type
+        if (
+            dtype in _CASTABLE
+            and x.dtype in _CASTABLE
+            and torch.amp.is_autocast_available(device)
+            and torch.is_autocast_enabled(device)
+        ):
+            self.result = torch.get_autocast_dtype(device)
+            self._accepted: tuple[torch.dtype, ...] = _CASTABLE
+        elif x.dtype == dtype:
+            self._accepted = (dtype,)
+        else:
+            raise mismatch(
+                f"input dtype ({x.dtype}) does not match weight dtype ({dtype}). "
+                f"Convert input: input.to({dtype}), or convert model: model.to({x.dtype})"
+            )
+        self.working = selection.working_dtype(x, self.result)
+
+    @staticmethod
+    def needed(x: Tensor, weight: Tensor) -> bool:
+        """A quick test that is false where there is nothing to cast or to refuse."""
+        dtype = x.dtype
+        return dtype != weight.dtype or dtype.itemsize == 2 or torch._C._is_any_autocast_enabled()
+
+    def inputs(self, tensors: Iterable[Tensor | None]) -> list[Any]:
+        """Cast activations. One of a dtype that torch would refuse is refused."""
+        return [t if t is None else self._checked(t).to(self.working) for t in tensors]
+
+    def weights(self, tensors: Iterable[Tensor | None]) -> list[Any]:
+        """Cast parameters, but for float32 ones: kernels take those, and keep their gradients so."""
+        return [
+            t if t is None or self._checked(t).dtype == torch.float32 else t.to(self.working)
+            for t in tensors
+        ]
+
+    def results(self, tensors: Iterable[Tensor | None]) -> list[Any]:
+        return [t if t is None else t.to(self.result) for t in tensors]
+
+    def _checked(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype not in self._accepted:
+            raise RuntimeError(f"Expected all tensors to be {self.result}, got {tensor.dtype}")
+        return tensor
