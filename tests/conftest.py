@@ -27,3 +27,14 @@ def seeded_and_exact(monkeypatch):
     torch.manual_seed(0)
     if torch.cuda.is_available():
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture
+def instruction_set(request):
+    from fastrnn.backends import native
+
+    module = native.load("cpu")
+    before = module.instruction_set()
+    module.use_instruction_set(request.param)
+    yield request.param
+    module.use_instruction_set(before)

@@ -1,0 +1,84 @@
+// The Python module, and the run-time choice of instruction set.
+#include <pybind11/pybind11.h>
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "binding.h"
+#include "cpu/jobs.h"
+
+namespace py = pybind11;
+
+namespace fastrnn::cpu {
+namespace {
+
+struct InstructionSet {
+  const char* name;
+  const Kernels* kernels;
+};
+
+// What this processor can run, best first.
+std::vector<InstructionSet> detect() {
+  std::vector<InstructionSet> sets;
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#ifdef FASTRNN_EMULATE_AVX512
+  if (avx2) sets.push_back({"avx512-emulated", &avx512_kernels});
+#else
+  if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    sets.push_back({"avx512", &avx512_kernels});
+  }
+#endif
+  if (avx2) sets.push_back({"avx2", &avx2_kernels});
+  sets.push_back({"sse2", &baseline_kernels});
+#elif defined(__aarch64__)
+  sets.push_back({"neon", &baseline_kernels});
+#else
+  sets.push_back({"generic", &baseline_kernels});
+#endif
+  return sets;
+}
+
+const std::vector<InstructionSet> supported = detect();
+std::atomic<const InstructionSet*> chosen = supported.data();
+
+void choose(const std::string& name) {
+  for (const InstructionSet& set : supported) {
+    if (name == set.name) {
+      chosen = &set;
+      return;
+    }
+  }
+  throw py::value_error("this processor cannot run the instruction set '" + name + "'");
+}
+
+template <class Job>
+void bind(py::module_& module, const char* name, void (*Kernels::*kernel)(const Job&)) {
+  module.def(name, [kernel](const py::tuple& fields) {
+    const Job job = unpack<Job>(fields);
+    const py::gil_scoped_release release;
+    (chosen.load()->kernels->*kernel)(job);
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_cpu, module) {
+  py::list names;
+  for (const InstructionSet& set : supported) names.append(set.name);
+  module.attr("instruction_sets") = py::tuple(names);
+  module.attr("cells") = cell_indices();
+  module.def("instruction_set", [] { return chosen.load()->name; });
+  module.def("use_instruction_set", choose);
+  bind(module, "recurrence_forward", &Kernels::recurrence_forward);
+  bind(module, "recurrence_backward", &Kernels::recurrence_backward);
+  bind(module, "pooling_forward", &Kernels::pooling_forward);
+  bind(module, "pooling_backward", &Kernels::pooling_backward);
+  bind(module, "manhattan_forward", &Kernels::manhattan_forward);
+  bind(module, "manhattan_backward", &Kernels::manhattan_backward);
+}
+
+}  // namespace fastrnn::cpu

@@ -1,0 +1,119 @@
+// The right-hand side of a matrix product, in the forms that gemm.h reads.
+#pragma once
+
+#include "cpu/memory.h"
+
+namespace fastrnn::cpu {
+namespace {
+
+constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8;
+
+// Columns in a panel.
+template <class T>
+constexpr Index kPanel = kPanelVectors * kLanes<T>;
+
+// B, with `depth` rows. Element (k, n) is at
+//   data[n / kPanel * panel_stride + k * stride + n % kPanel]   in panels, whose last vector can be
+//                                                                read whole
+//   data[n * stride + k]                                        transposed
+template <class T>
+struct Operand {
+  const T* data;
+  Index depth, columns, stride, panel_stride;
+  bool transposed;
+};
+
+template <class T>
+constexpr Index packed_size(Index depth, Index columns) {
+  return depth * round_up(columns, kPanel<T>);
+}
+
+template <class T>
+Operand<T> packed(const T* buffer, Index depth, Index columns) {
+  return {buffer, depth, columns, kPanel<T>, depth * kPanel<T>, false};
+}
+
+// A matrix where it lies. Its last vector must be readable.
+template <class T>
+Operand<T> in_place(Rows<const T> b, Index depth, Index columns) {
+  return {b[0], depth, columns, b.stride, kPanel<T>, false};
+}
+
+// Packs B from its rows.
+template <class T>
+Operand<T> pack(Rows<const T> b, Index depth, Index columns, T* buffer) {
+  constexpr Index kRowsAtOnce = 8;  // few enough streams for the prefetcher, and whole lines out
+  for (Index first = 0; first < depth; first += kRowsAtOnce) {
+    const Index count = min(kRowsAtOnce, depth - first);
+    const T* rows[kRowsAtOnce];
+    for (Index k = 0; k < count; ++k) rows[k] = b[first + k];
+    for_vectors<T>({0, columns}, [&](Index n, auto lanes) FASTRNN_LAMBDA {
+      T* to = buffer + (n / kPanel<T> * depth + first) * kPanel<T> + n % kPanel<T>;
+      for (Index k = 0; k < count; ++k)
+        Whole<T>{}.store(to + k * kPanel<T>, lanes.load(rows[k] + n));
+    });
+  }
+  return packed(buffer, depth, columns);
+}
+
+// Packs B from its columns, which are the rows of `bt`, by blocks of four by four.
+template <class T>
+Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buffer) {
+  using Four = Vector<T, 4>;
+  constexpr Whole<T, 4> four;
+  constexpr Index panel = kPanel<T>;
+  for (Index n = 0; n < round_up(columns, kLanes<T>); n += 4) {
+    T* to = buffer + n / panel * depth * panel + n % panel;
+    const T* from[4];  // columns past the end repeat the last, and nothing is made of them
+    for (int i = 0; i < 4; ++i) from[i] = bt[min(n + i, columns - 1)];
+    Index k = 0;
+    for (; k + 4 <= depth; k += 4, to += 4 * panel) {
+      const Four a = four.load(from[0] + k), b = four.load(from[1] + k);
+      const Four c = four.load(from[2] + k), d = four.load(from[3] + k);
+      const Four ab0 = shuffle<0, 4, 1, 5, T>(a, b), ab1 = shuffle<2, 6, 3, 7, T>(a, b);
+      const Four cd0 = shuffle<0, 4, 1, 5, T>(c, d), cd1 = shuffle<2, 6, 3, 7, T>(c, d);
+      four.store(to, shuffle<0, 1, 4, 5, T>(ab0, cd0));
+      four.store(to + panel, shuffle<2, 3, 6, 7, T>(ab0, cd0));
+      four.store(to + 2 * panel, shuffle<0, 1, 4, 5, T>(ab1, cd1));
+      four.store(to + 3 * panel, shuffle<2, 3, 6, 7, T>(ab1, cd1));
+    }
+    for (; k < depth; ++k, to += panel) {
+      four.store(to, Four{from[0][k], from[1][k], from[2][k], from[3][k]});
+    }
+  }
+  return packed(buffer, depth, columns);
+}
+
+// Weights for x W^T, where W is (columns, depth) and dense, and will meet `uses` rows in all.
+// Packing pays once it costs less than the sums across lanes that reading W where it lies needs.
+template <class T>
+struct TransposedWeights {
+  Index depth, uses;
+
+  bool packs() const { return uses > max(2, depth / (2 * kLanes<T>)); }
+  Index buffer_size(Index columns) const { return packs() ? packed_size<T>(depth, columns) : 0; }
+
+  Operand<T> prepare(const void* weights, Range columns, T* buffer) const {
+    const T* first = static_cast<const T*>(weights) + columns.begin * depth;
+    if (packs()) return pack_transposed<T>({first, depth}, depth, columns.size(), buffer);
+    return {first, depth, columns.size(), depth, 0, true};
+  }
+};
+
+// Weights for g W, where W is (depth, size) and dense.
+template <class T>
+struct PlainWeights {
+  Index depth, size, uses;
+
+  bool packs() const { return uses > kTileRows || size % kLanes<T> != 0; }
+  Index buffer_size(Index columns) const { return packs() ? packed_size<T>(depth, columns) : 0; }
+
+  Operand<T> prepare(const void* weights, Range columns, T* buffer) const {
+    const Rows<const T> rows{static_cast<const T*>(weights) + columns.begin, size};
+    return packs() ? pack(rows, depth, columns.size(), buffer)
+                   : in_place(rows, depth, columns.size());
+  }
+};
+
+}  // namespace
+}  // namespace fastrnn::cpu

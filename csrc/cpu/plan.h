@@ -1,0 +1,34 @@
+// How a recurrent layer is split over threads, and in which order its sequences run.
+#pragma once
+
+#include "cpu/jobs.h"
+
+namespace fastrnn::cpu {
+
+// A team runs one direction of one slice of the batch, and never waits for another team. Its
+// members split the hidden units, and meet at a barrier at least once a step.
+struct Plan {
+  Index threads;  // the pool to run on; 1 for the calling thread alone
+  Index slices, members;
+  Index sequences;  // the most that a slice has
+  Index tokens;     // the most real steps that a slice has, over all its sequences
+};
+
+struct Workload {
+  Index gates, lanes, barriers;  // barriers: for each step
+  bool backward;
+};
+
+Plan make_plan(const Recurrence& job, const Workload& workload, Index threads);
+
+// Slice s runs entries [begin[s], begin[s + 1]) of `order` and `length`, longest first, so that
+// the sequences still running at a step are the first few.
+struct Schedule {
+  Index *begin, *order, *length;
+  Index* first_row;  // for each step of packed input
+};
+
+Index schedule_words(const Recurrence& job, const Plan& plan);
+Schedule make_schedule(const Recurrence& job, const Plan& plan, Index* words);
+
+}  // namespace fastrnn::cpu

@@ -1,0 +1,147 @@
+#include "cpu/runtime.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace fastrnn::cpu {
+namespace {
+
+constexpr Index kHugePage = 2 << 20;
+constexpr Index kKeptBytes = 64 << 20;  // the most scratch memory that a thread keeps
+constexpr int kSpins = 256;             // after these, the awaited thread may need this core
+
+bool forked = false;
+[[maybe_unused]] const int fork_hook = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+// Gradients that vanish over a long sequence would otherwise slow every operation on them.
+class FlushDenormals {
+ public:
+#if defined(__x86_64__)
+  FlushDenormals() : before_(_mm_getcsr()) { _mm_setcsr(before_ | 0x8040); }
+  ~FlushDenormals() { _mm_setcsr(before_); }
+#elif defined(__aarch64__)
+  FlushDenormals() {
+    asm volatile("mrs %0, fpcr" : "=r"(before_));
+    asm volatile("msr fpcr, %0" : : "r"(before_ | (1 << 24)));
+  }
+  ~FlushDenormals() { asm volatile("msr fpcr, %0" : : "r"(before_)); }
+#endif
+
+ private:
+  uint64_t before_;
+};
+
+void relax() {
+#if defined(__x86_64__)
+  _mm_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+struct Block {
+  char* data = nullptr;
+  Index bytes = 0;
+  ~Block() { std::free(data); }
+};
+
+thread_local Block kept;
+
+}  // namespace
+
+Index l2_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const Index reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (reported > 0) return std::clamp<Index>(reported, 256 << 10, 2 << 20);
+#endif
+  return 1 << 20;
+}
+
+Index usable_threads([[maybe_unused]] Index asked) {
+#ifdef _OPENMP
+  if (!forked && !omp_in_parallel()) return asked;
+#endif
+  return 1;
+}
+
+bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const void*, Index),
+               const void* context) {
+  const auto run_share = [&](Index thread, Index granted) {
+    if (together && granted < tasks) return false;
+    [[maybe_unused]] const FlushDenormals flush;
+    for (Index i = thread; i < tasks; i += granted) task(context, i);
+    return true;
+  };
+#ifdef _OPENMP
+  if (threads > 1 && tasks > 1) {
+    bool ran = true;
+    // Always the whole pool: libgomp ends the threads that a smaller region leaves out.
+#pragma omp parallel num_threads(threads)
+    if (!run_share(omp_get_thread_num(), omp_get_num_threads()) && omp_get_thread_num() == 0) {
+      ran = false;
+    }
+    return ran;
+  }
+#else
+  (void)threads;
+#endif
+  return run_share(0, 1);
+}
+
+void arrive_and_wait(Barrier& barrier, uint32_t target) {
+  uint32_t seen = __atomic_add_fetch(&barrier.arrivals, 1, __ATOMIC_ACQ_REL);
+  for (int spins = 0; static_cast<int32_t>(seen - target) < 0;) {
+    if (spins < kSpins) {
+      ++spins;
+      relax();
+    } else {
+      sched_yield();
+    }
+    seen = __atomic_load_n(&barrier.arrivals, __ATOMIC_ACQUIRE);
+  }
+}
+
+void will_fill([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  const auto address = reinterpret_cast<Index>(data);
+  const Index begin = (address + kHugePage - 1) & -kHugePage, end = (address + bytes) & -kHugePage;
+  if (data && begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+Scratch::Scratch(Index bytes) {
+  if (kept.data && kept.bytes >= bytes) {
+    data = std::exchange(kept.data, nullptr);
+    bytes_ = std::exchange(kept.bytes, 0);
+    return;
+  }
+  const Index alignment = bytes >= kHugePage / 4 ? kHugePage : kLineBytes;
+  bytes_ = (bytes + alignment) & -alignment;
+  data = static_cast<char*>(std::aligned_alloc(alignment, bytes_));
+  if (!data) throw std::bad_alloc();
+  will_fill(data, bytes_);
+}
+
+Scratch::~Scratch() {
+  if (bytes_ <= kKeptBytes && bytes_ > kept.bytes) {
+    std::swap(data, kept.data);
+    kept.bytes = bytes_;
+  }
+  std::free(data);
+}
+
+}  // namespace fastrnn::cpu
