@@ -1,6 +1,7 @@
 """The commands for sentence pairs. What needs the `text` extra is imported when one runs."""
 
 import csv
+import io
 import json
 import logging
 import os
@@ -145,6 +146,8 @@ def predict(
         pairs = training.read_pairs(inputs[0], Columns(text_a, text_b), labelled=False)
     _set_up_messages()
     predictions = training.Matcher(run, progress=True).predict(pairs, attention=attention)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     if as_json:
         for prediction in predictions:
             typer.echo(json.dumps(_record(prediction), ensure_ascii=False))

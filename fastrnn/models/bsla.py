@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from fastrnn import LSTM, AttentionPooling, ManhattanHead
 from fastrnn.models.base import PairModel
@@ -11,6 +12,11 @@ from fastrnn.models.packing import Packing
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+# A fresh BiLSTM gives any two sentences a mean similarity near 0.94. A head that starts as a steep
+# slope through that point learns from the first step; a random one must first find its signs.
+_INITIAL_SIMILARITY = 0.94
+_INITIAL_SLOPE = 48.0
 
 
 class BSLA(PairModel):
@@ -39,6 +45,8 @@ class BSLA(PairModel):
         self.lstm = LSTM(width, hidden_size, batch_first=True, bidirectional=True)
         self.attention = AttentionPooling(2 * hidden_size)
         self.head = ManhattanHead(2 * hidden_size)
+        nn.init.constant_(self.head.weight, _INITIAL_SLOPE / self.head.dim)
+        nn.init.constant_(self.head.bias, -_INITIAL_SLOPE * _INITIAL_SIMILARITY)
         self.train()
 
     def plan(self, lengths: Tensor, steps: int, *, bucketed: bool = False) -> Packing | None:
@@ -57,4 +65,6 @@ class BSLA(PairModel):
         states, _ = self.lstm(self.encoder(ids, lengths, packing), lengths=lengths)
         pooled, weights = self.attention(states, lengths)
         features = states * weights.unsqueeze(-1).to(states.dtype) if self.aligned else pooled
-        return self.head(*features.chunk(2)), weights
+        # The logit is a small difference of large sums, which 16 bits would round away.
+        with torch.autocast(ids.device.type, enabled=False):
+            return self.head(*features.to(self.head.weight.dtype).chunk(2)), weights

@@ -32,6 +32,7 @@ class PackedEncoder(nn.Module):
         self.max_length = max_length
         self.first_position = 0
         self.packs = self._probe()
+        self.register_load_state_dict_post_hook(PackedEncoder._probe_again)
 
     def plan(self, lengths: Tensor, steps: int, *, bucketed: bool = False) -> Packing | None:
         """Return the packing of a batch, or None if it is to stay padded."""
@@ -66,6 +67,10 @@ class PackedEncoder(nn.Module):
             position_ids=position + self.first_position,
         ).last_hidden_state
         return states.flatten(0, 1).index_select(0, slot.flatten()).unflatten(0, slot.shape)
+
+    def _probe_again(self, incompatible_keys: object) -> None:
+        """Trained weights can mix neighbours where freshly initialised ones did not."""
+        self.packs = self.packs and self._probe()
 
     @torch.no_grad()
     def _probe(self) -> bool:

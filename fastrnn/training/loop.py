@@ -27,7 +27,7 @@ from fastrnn.training.tokens import Tokens
 log = logging.getLogger(__name__)
 
 # Reading a GPU's results makes the host wait, so they are collected over this many steps.
-_GPU_STEPS_PER_READ = 50
+_STEPS_PER_READ = {"cpu": 1, "cuda": 50}
 
 
 class Split(NamedTuple):
@@ -103,7 +103,7 @@ class Loop:
     def _train_epoch(self, epoch: int, interrupted: threading.Event) -> None:
         settings, size, steps = self.settings, self.settings.batch_size, self.steps_per_epoch
         order = np.random.default_rng([settings.seed, epoch]).permutation(len(self.train.labels))
-        per_read = 1 if self.step.device.type == "cpu" else _GPU_STEPS_PER_READ
+        per_read = _STEPS_PER_READ[self.step.device.type]
         self.model.train()
         with progress_bar(f"epoch {epoch}/{settings.epochs}", steps, self.progress) as advance:
             for first in range(self.at.step - (epoch - 1) * steps, steps, per_read):
@@ -201,7 +201,7 @@ class Loop:
             kept = "the last good checkpoint stays; " if self.folder.checkpoint.exists() else ""
             raise InputError(
                 f"{what} stopped being finite by step {self.at.step}; {kept}"
-                "try lower learning rates or --precision fp32"
+                "start again with lower learning rates or --precision fp32"
             )
 
 

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import dropwhile
 from os import PathLike
 from pathlib import Path
 
@@ -18,7 +19,7 @@ _NAMES = (
     re.compile(rf"{_TEXT}(2|b|right)|2string|second|hypothesis"),
     re.compile(r"(gold)?labels?|(is)?(duplicate|paraphrase|same|similar|match)|quality|target"),
 )
-_LABEL = re.compile(r"(1([.,]0+)?|true|yes)|0([.,]0+)?|false|no", re.IGNORECASE)
+_LABEL = re.compile(r"(?:(1)|0)(?:[.,]0+)?(?:e\+0+)?|(true|yes)|false|no", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+\d.,\s]*")
 _HEADING = re.compile(r"([\w#-]{1,24}( [\w#-]{1,12})?)?")
 _TITLE_ROWS = 20
@@ -35,6 +36,8 @@ class Pairs:
     def __post_init__(self) -> None:
         if len(self.text_b) != len(self) or self.labels and len(self.labels) != len(self):
             raise InputError("text_a, text_b and labels must be equally long")
+        if not all(isinstance(text, str) for text in (*self.text_a, *self.text_b)):
+            raise InputError("every sentence must be a string")
         if not set(self.labels or ()) <= {0, 1}:
             raise InputError("labels must be 0 or 1")
 
@@ -87,8 +90,11 @@ def read_pairs(
             label = _LABEL.fullmatch(value := cells[chosen[2]])
             if not label:
                 raise InputError(f"{path}, row {line}: the label {value[:60]!r} is not 0 or 1")
-            labels.append(int(bool(label[1])))
+            labels.append(int(any(label.groups())))
     text_a, text_b = ([row.cells[column] for row in rows] for column in chosen[:2])
+    for column, texts in zip(chosen, (text_a, text_b), strict=False):
+        if not any(texts):
+            raise InputError(f"{path}: column {column + 1} holds no sentences")
     return Pairs(text_a, text_b, labels if labelled else None)
 
 
@@ -111,6 +117,8 @@ def _split_header(rows: list[Row], wanted: list[str | None]) -> tuple[Row | None
         )
         if row.line == 0 or known > 1 or (known and len(filled) > 2) or plausible:
             return row, [later for later in rows[index + 1 :] if later.cells != row.cells]
+    if len(wanted) == 3:  # a labelled pair fills at least two cells, so a lone one is a title
+        rows = list(dropwhile(lambda row: sum(map(bool, row.cells)) < 2, rows)) or rows
     return None, rows
 
 

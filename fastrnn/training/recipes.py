@@ -38,10 +38,14 @@ def _create_bsla(settings: Settings, pairs: Pairs) -> tuple[PairModel, Tokenizer
     if not name:
         raise InputError("give --encoder, such as google-bert/bert-base-uncased, or a folder")
     try:
-        encoder = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+        encoder, loading = AutoModel.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # the hub, its HTTP client and each file format raise their own
         raise InputError(f"cannot load the encoder {name!r}: {_first_line(error)}") from error
+    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
+        raise InputError(f"the encoder {name!r} lacks {len(missing)} weights, such as {missing[0]}")
     # Without tokenizer files, transformers makes one that knows only its special tokens.
     if not len(tokenizer.all_special_ids) < len(tokenizer) <= encoder.config.vocab_size:
         raise InputError(f"the encoder {name!r} has no tokenizer that fits its vocabulary")

@@ -1,6 +1,6 @@
 """One training step, with nothing in it that waits for the device."""
 
-from collections.abc import Callable
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -65,10 +65,7 @@ class Step:
         )
         self.optimizer = torch.optim.AdamW(parameter_groups(model, settings), fused=True)
         self.eager = model if replica is None else replica
-        self.compiled: Callable[..., Tensor] | None = None
-        if compiled:
-            graph = torch.compile(self.eager, mode="reduce-overhead")
-            self.compiled = torch._dynamo.config.patch(allow_rnn=True)(graph.__call__)
+        self.compiled = torch.compile(self.eager, mode="reduce-overhead") if compiled else None
 
     def __call__(
         self, tokens: Tokens, labels: np.ndarray, indices: np.ndarray, factor: float = 1.0
@@ -88,8 +85,11 @@ class Step:
         target = send(torch.from_numpy(labels[share]).float(), self.device)
         if graph is not None:
             torch.compiler.cudagraph_mark_step_begin()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            logits = (graph or self.eager)(*batch).float()
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
+            nullcontext() if graph is None else torch._dynamo.config.patch(allow_rnn=True),
+        ):
+            logits = (self.eager if graph is None else graph)(*batch).float()
         loss = F.binary_cross_entropy_with_logits(logits, target, reduction="sum") * counts
         right = ((logits > 0) == target).sum() * counts
         # Processes average their gradients; this makes that the mean over the whole batch.

@@ -74,8 +74,9 @@ def _json_rows(path: Path, lines: list[str]) -> Iterator[Row]:
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     yield Row(0, keys)
     for number, record in records.items():
-        values = (record.get(key) for key in keys)
-        yield Row(number, ["" if value is None else str(value).strip() for value in values])
+        cells = ("" if record.get(key) is None else str(record[key]).strip() for key in keys)
+        # JSON can spell half an emoji, which no tokenizer takes.
+        yield Row(number, [cell.encode(errors="replace").decode() for cell in cells])
 
 
 def _dialect(sample: list[str]) -> tuple[str, int]:

@@ -52,7 +52,7 @@ def train(
         "data": {name: {"pairs": len(p), "sha256": p.digest()} for name, p in data.items()},
     }
     folder = RunFolder(out)
-    accelerator = Accelerator(cpu=not torch.cuda.is_available())
+    accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
     leads = accelerator.is_main_process
     with folder.locked() if leads else nullcontext():
         if finished := _check_folder(folder, manifest, resume, overwrite):
