@@ -32,11 +32,25 @@ def test_packed_equals_padded(kind, bucketed):
     torch.testing.assert_close(packed, outputs_and_gradients(model, batch[:2]))
 
 
-def test_an_encoder_that_mixes_neighbours_is_padded():
+def test_an_encoder_that_takes_no_block_mask_is_padded():
     model = BSLA(tiny_encoder("convbert", embedding_size=16))
     batch = random_tokens(3)[0].batch(np.arange(3), model, CPU)
     assert batch.packing is None
     assert model(*batch).isfinite().all()
+
+
+def test_an_encoder_that_mixes_neighbours_is_padded():
+    def leaky(amount):
+        encoder = tiny_encoder()
+        encoder.register_buffer("leak", torch.tensor(amount))
+        encoder.embeddings.register_forward_hook(lambda _, __, x: x + encoder.leak * x.roll(1, 1))
+        return BSLA(encoder)
+
+    model, trained = leaky(0.0), leaky(0.01)
+    assert model.encoder.packs
+    assert not trained.encoder.packs
+    model.load_state_dict(trained.state_dict())
+    assert not model.encoder.packs
 
 
 @pytest.mark.parametrize("aligned", [False, True])
