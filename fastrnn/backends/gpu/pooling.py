@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from fastrnn.backends.calls import Pooling, Tensors
-from fastrnn.backends.gpu.tensors import dense, matmul, upload
+from fastrnn.backends.gpu.gemm import matmul
+from fastrnn.backends.gpu.tensors import dense, upload
 from fastrnn.backends.reference import real_steps
 
 
@@ -76,7 +77,7 @@ def backward(
     kernel(job)
     d_hidden = job.d_hidden.view(-1, call.units)
     if d_x is not None:
-        d_x.view(-1, call.dim).addmm_(d_hidden, call.weight.to(x.dtype))
+        matmul(d_hidden, call.weight.to(x.dtype), d_x.view(-1, call.dim), add=True)
     if d_weight is not None:
         if lengths is not None:  # 0 * NaN in the padding would be NaN
             x = x.where(real_steps(lengths, call.steps, x.device).unsqueeze(2), 0)

@@ -5,19 +5,24 @@ from torch import Tensor
 
 
 def dense(tensor: Tensor | None, dtype: torch.dtype | None = None) -> Tensor | None:
-    return None if tensor is None else tensor.to(dtype or tensor.dtype).contiguous()
+    if tensor is None:
+        return None
+    return (tensor if dtype in (None, tensor.dtype) else tensor.to(dtype)).contiguous()
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """Return a contiguous copy on the device, or the tensor itself if it is there."""
     if tensor.is_cpu and device.type == "cuda":
-        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
-    return tensor.to(device, non_blocking=True).contiguous()
+        pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+        return pinned.copy_(tensor).to(device, non_blocking=True)
+    return tensor.contiguous()
 
 
-def matmul(a: Tensor, b: Tensor, out: Tensor | None) -> None:
-    """Write a @ b to `out`, if it is wanted. Its dtype may be wider than theirs."""
-    if out is not None and out.dtype == a.dtype:
-        torch.mm(a, b, out=out)
-    elif out is not None:
-        out.copy_(a @ b)
+def rnn_tf32() -> bool:
+    """Whether torch lets cuDNN's recurrent layers multiply float32 in TF32."""
+    return torch._C._get_fp32_precision_getter("cuda", "rnn") == "tf32"
+
+
+def matmul_tf32() -> bool:
+    """The same for torch.mm."""
+    return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"

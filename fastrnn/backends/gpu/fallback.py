@@ -1,0 +1,49 @@
+"""The reference behind the back ends' interface, for when no design is left."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from fastrnn.backends import reference
+from fastrnn.backends.calls import Call, Tensors
+from fastrnn.backends.gpu.kinds import arguments
+
+
+def forward(call: Call, outputs: Tensors) -> None:
+    """Leaves no values in `saved`, so the backward pass must come here too."""
+    with torch.no_grad(), torch.autocast(call.x.device.type, enabled=False):
+        for output, result in zip(outputs, getattr(reference, call.name)(call), strict=False):
+            if output is not None:
+                output.copy_(result)
+    if outputs[-1] is not None:
+        outputs[-1].zero_()
+
+
+def backward(call: Call, _: Tensor | None, d_outputs: Tensors, d_inputs: Tensors) -> None:
+    args = arguments(call)
+    wanted = {i: grad for i, grad in enumerate(d_inputs) if grad is not None}
+    with _recording(), torch.autocast(call.x.device.type, enabled=False):
+        for i, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                args[i] = arg.detach().requires_grad_(i in wanted)
+        results = getattr(reference, call.name)(type(call)(*args))
+        pairs = zip(results, d_outputs, strict=True)
+        used = {y: seed for y, seed in pairs if seed is not None and y.requires_grad}
+        leaves = [args[i] for i in wanted]
+        grads = torch.autograd.grad(list(used), leaves, list(used.values()), materialize_grads=True)
+    for target, grad in zip(wanted.values(), grads, strict=True):
+        target.copy_(grad)
+
+
+@contextlib.contextmanager
+def _recording() -> Iterator[None]:
+    """Turn autograd on, even inside an operator, where the dispatcher has excluded it."""
+    keys, guard = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with (
+        torch.enable_grad(),
+        guard(keys.AutogradFunctionality, False),
+        guard(keys.ADInplaceOrView, False),
+    ):
+        yield
