@@ -1,0 +1,239 @@
+"""Lays a scan out on a card: which block owns what, and where each buffer lies.
+
+The batch is cut into tiles. One tile in one direction is run by a crew of blocks, each of which has
+a slice of the hidden units. The fields match `Plan` in csrc/cuda/jobs.h.
+"""
+
+import functools
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from fastrnn.backends.cells import Cell
+from fastrnn.backends.cuda.products import (
+    FRAGMENT_BYTES,
+    L2_CYCLES,
+    THREADS,
+    WARPS,
+    Product,
+    barrier_cycles,
+    count,
+    cuts,
+)
+
+_COUNTER_BYTES = 128
+_HEADER_BYTES = 128  # of shared memory, before the biases
+_HELD_TILES, _HELD_CHUNKS = 3, 4  # what a warp of the block design keeps in registers
+_MOST_ROWS = 256
+
+
+class Kind(IntEnum):
+    """The designs, in order of preference. docs/cuda.md describes them."""
+
+    BLOCK = 0
+    GRID = 1
+    STEP = 2
+    PHASED = 3
+
+
+class Card(NamedTuple):
+    blocks: int  # that can wait for each other
+    shared_bytes: int  # for each
+
+
+class Shape(NamedTuple):
+    cell: Cell
+    hidden: int
+    width: int
+    batch: int
+    directions: int
+    itemsize: int
+    exact: bool
+    projected: bool
+    layer_norm: bool
+    one_step: bool
+
+    def chunks(self, depth: int) -> int:
+        return count(depth * self.itemsize, 64)
+
+
+class Split(NamedTuple):
+    """One way to share out the work."""
+
+    cycles: float  # an estimate for one step, which only ranks the ways
+    rows: int  # sequences in a tile
+    groups: int  # tiles of one direction that have a crew at once
+    slices: int
+    main: Product  # with W_hh
+    second: Product = Product()  # with the link's block of W_hh, or with W_hr
+    units: int = 0  # in a slice
+    vector: int = 1  # units of a thread
+    parts: int = 1  # slices that share out the backward sum
+    resident: bool = False  # whether the weights are in shared memory
+
+
+class Plan(NamedTuple):
+    split: Split
+    fields: tuple[int, ...]
+    workspace: int  # bytes
+
+    @property
+    def vector(self) -> int:
+        return self.split.vector
+
+
+@functools.lru_cache(maxsize=4096)
+def make_plan(kind: Kind, shape: Shape, card: Card, backward: bool) -> Plan | str:
+    """Return the plan that should be fastest, or why there is none."""
+    cell = shape.cell
+    if kind != Kind.PHASED and (
+        shape.projected or shape.layer_norm or cell.direct_gates < cell.gates
+    ):
+        return "it has one phase a step, and a projection, a norm or Cho's GRU needs more"
+    if kind == Kind.BLOCK and shape.exact:
+        return "it has no registers to spare for float32 without TF32"
+    best = min(splits(kind, shape, card, backward), default=None)
+    if best is None:
+        return f"a hidden size of {shape.hidden} does not fit it on this card"
+    return lay_out(kind, shape, best)
+
+
+def splits(kind: Kind, shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    """Yield every way to run the design that fits the card."""
+    if kind == Kind.PHASED:
+        return _phased(shape, card, backward)
+    ways = (
+        _block(shape, card, backward) if kind == Kind.BLOCK else _grid(kind, shape, card, backward)
+    )
+    return (way for way in ways if _shared(kind, shape, way)[-1] <= card.shared_bytes)
+
+
+def _fused_size(shape: Shape, units: int, parts: int, backward: bool) -> tuple[int, int]:
+    """Return the tiles and chunks of a slice's weights."""
+    gates = shape.cell.gates
+    if backward:
+        return count(parts * units, 16), count(shape.chunks(gates * shape.hidden), parts)
+    return count(gates * units, 16), shape.chunks(shape.hidden)
+
+
+def _block(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    tiles, chunks = _fused_size(shape, shape.hidden, 1, backward)
+    folds = min(WARPS // count(tiles, _HELD_TILES), count(chunks, _HELD_CHUNKS))
+    # The product takes as long for one sequence as for eight, and the cell does not.
+    rows = min(8, THREADS // shape.hidden, count(shape.batch * shape.directions, card.blocks))
+    if folds and rows:
+        main = Product.cut(tiles, chunks, _HELD_TILES, folds)
+        yield Split(0, rows, count(shape.batch, rows), 1, main, units=shape.hidden)
+
+
+def _grid(kind: Kind, shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    persistent, hidden = kind == Kind.GRID, shape.hidden
+    vectors = (1, 4) if hidden % 4 == 0 else (1,)
+    for vector, parts in product(vectors, (1, 2, 4) if backward and persistent else (1,)):
+        sizes = {count(hidden, n * vector) * vector for n in range(1, card.blocks + 1)}
+        for units in sizes | {min(hidden, 16), min(hidden, 32)}:
+            slices = count(hidden, units * parts) * parts
+            crews = card.blocks // (slices * shape.directions)
+            most = min(THREADS * vector // units, _MOST_ROWS)
+            if not most or (persistent and not crews and slices > 1):
+                continue
+            # One more round over the batch can shrink the tile enough to let the weights in.
+            crews = max(crews, 1)
+            least = count(count(shape.batch, most), crews)
+            for rows in {count(shape.batch, crews * n) for n in (least, least + 1)}:
+                tiles = count(shape.batch, rows)
+                groups = min(crews, tiles) if persistent else tiles
+                rounds = count(tiles, crews) * count(slices * shape.directions, card.blocks)
+                fixed = barrier_cycles(slices) + barrier_cycles(parts) + rows * units + 100 * vector
+                for main in cuts(*_fused_size(shape, units, parts, backward), rows, WARPS, 6):
+                    fits = persistent and main.weight_bytes < card.shared_bytes
+                    for resident in {False, fits and not shape.one_step}:
+                        cycles = rounds * (fixed + main.cycles(rows, 1, resident, shape.exact))
+                        yield Split(
+                            cycles,
+                            rows,
+                            groups,
+                            slices,
+                            main,
+                            Product(),
+                            units,
+                            vector,
+                            parts,
+                            resident,
+                        )
+
+
+def _phased(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    cell, hidden = shape.cell, shape.hidden
+    matrices = [(cell.direct_gates * hidden, shape.width)]
+    if shape.projected or cell.direct_gates < cell.gates:
+        matrices.append((shape.width, hidden))
+    if backward:
+        matrices = [(columns, rows) for rows, columns in matrices]
+    row_cycles = L2_CYCLES * (12 if shape.layer_norm else 6) * count(hidden, THREADS)
+    most_tiles = max(card.blocks // shape.directions, 1)
+    for rows in {min(count(shape.batch, n), _MOST_ROWS) for n in range(1, most_tiles + 1)}:
+        tiles = count(shape.batch, rows)
+        crews = tiles * shape.directions
+        for slices in {1, max(card.blocks // crews, 1)}:
+            cycles, chosen = count(rows, slices) * float(row_cycles), []
+            for outputs, depth in matrices:
+                ways = cuts(count(outputs, 16), shape.chunks(depth), rows, WARPS * slices, 4)
+                cost, best = min(
+                    (way.cycles(rows, slices, False, shape.exact), way) for way in ways
+                )
+                cycles += cost + 2 * barrier_cycles(slices)
+                chosen.append(best)
+            yield Split(cycles * count(crews, card.blocks), rows, tiles, slices, *chosen)  # type: ignore[arg-type]
+
+
+def _offsets(*sizes: int) -> list[int]:
+    """Return where each of these buffers ends, when they follow each other on 128-byte lines."""
+    return list(accumulate(count(size, 128) * 128 for size in sizes))
+
+
+def _shared(kind: Kind, shape: Shape, split: Split) -> list[int]:
+    """Return where the sums, the operand and the weights start in shared memory, and its size."""
+    main = split.main
+    if kind == Kind.PHASED:
+        return _offsets(_HEADER_BYTES, 0, 0, 0)
+    operand, weights = 0, (main.weight_bytes + FRAGMENT_BYTES) * split.resident
+    if kind == Kind.BLOCK:
+        operand = main.chunks * FRAGMENT_BYTES
+        weights = WARPS * _HELD_TILES * max(main.chunk_share - _HELD_CHUNKS, 0) * FRAGMENT_BYTES
+    biases = 2 * shape.cell.gates * split.units * 4
+    return _offsets(_HEADER_BYTES + biases, main.sum_bytes(split.rows), operand, weights)
+
+
+def lay_out(kind: Kind, shape: Shape, split: Split) -> Plan:
+    cell, main, second, rows = shape.cell, split.main, split.second, split.rows
+    tiles = count(shape.batch, rows)
+    crews, operand_chunks = tiles * shape.directions, main.chunks * split.parts
+    per_chunk = crews * count(rows, 16) * FRAGMENT_BYTES
+    if kind == Kind.PHASED:
+        counters, buffers, slices = crews, 1, 1
+        sums = crews * max(main.sum_bytes(rows), second.sum_bytes(rows))
+        state = shape.width + (2 + 2 * cell.gates + cell.keeps) * shape.hidden
+    else:
+        counters, slices = crews * (split.slices + 1) * (kind == Kind.GRID), split.slices
+        buffers = 0 if kind == Kind.BLOCK else 2
+        sums = crews * slices * split.parts * THREADS * split.vector * 4 * (split.parts > 1)
+        state = 2 * shape.hidden * (kind == Kind.STEP)
+    operand, second_operand, zeroed, second_fragments, sums_at, state_at, size = _offsets(
+        counters * _COUNTER_BYTES,
+        buffers * operand_chunks * per_chunk,
+        second.chunks * per_chunk,
+        shape.directions * slices * main.weight_bytes,
+        shape.directions * second.weight_bytes + FRAGMENT_BYTES,  # tiles are read in pairs
+        sums,
+        shape.directions * shape.batch * state * 4,
+    )
+    fields = (
+        *(int(kind), split.vector, rows, tiles, split.groups, split.slices),
+        *(split.units, split.parts, split.resident, *_shared(kind, shape, split)),
+        *(zeroed, sums_at, state_at, state),
+        *(*main, zeroed, operand, operand_chunks),
+        *(*second, second_fragments, second_operand, second.chunks),
+    )
+    return Plan(split, fields, size)
