@@ -37,6 +37,8 @@ def _create_bsla(settings: Settings, pairs: Pairs) -> tuple[PairModel, Tokenizer
     name = settings.encoder
     if not name:
         raise InputError("give --encoder, such as google-bert/bert-base-uncased, or a folder")
+    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+        raise InputError(f"cannot load the encoder {name!r}: no such folder")
     try:
         encoder, loading = AutoModel.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
