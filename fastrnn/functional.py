@@ -68,7 +68,7 @@ def recurrent(
             x, flags = x.transpose(0, 1), None if flags is None else flags.T
         batch = x.shape[1]
 
-    precision = Precision(x, first.w_ih, ValueError) if Precision.needed(x, first.w_ih) else None
+    precision = Precision(x, first.w_ih, layer=True) if Precision.needed(x, first.w_ih) else None
     checking = not torch.jit.is_tracing()  # a trace would warn of every comparison of sizes
     if checking and x.shape[-1] != first.w_ih.shape[1]:
         raise RuntimeError(
@@ -165,14 +165,16 @@ def attention_pooling(
         return reference.pooling_formula(x, sizes, weight, shift, vector)
     if precision is None:
         return tuple(ops.pooling(x, sizes, weight, shift, vector))
-    outputs = ops.pooling(*precision.inputs([x]), sizes, *precision.weights([weight, shift, vector]))
+    outputs = ops.pooling(
+        *precision.inputs([x]), sizes, *precision.weights([weight, shift, vector])
+    )
     return tuple(precision.results(outputs))
 
 
 def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Return weight . exp(-|p - q|) + bias, of size (batch,).
 
-    p and q are (batch, dim), or (batch, steps, dim), in which case |p - q| is summed over the steps.
+    p and q are (batch, dim), or (batch, steps, dim), for which |p - q| is summed over the steps.
     """
     p, q = arguments.tensor("p", p), arguments.tensor("q", q)
     if selection.exporting():

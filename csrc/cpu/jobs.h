@@ -91,6 +91,7 @@ struct Kernels {
   void (*pooling_backward)(const PoolingBackward&);
   void (*manhattan_forward)(const ManhattanForward&);
   void (*manhattan_backward)(const ManhattanBackward&);
+  double (*multiply_adds)(Index threads, Index rounds);  // see peak.h
 };
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

@@ -1,7 +1,7 @@
 // Compiled once for each instruction set. The headers below keep everything in an unnamed namespace
 // and use no standard templates, or the linker could merge wider code into the baseline's.
-#include "cells/registry.h"
 #include "cpu/manhattan.h"
+#include "cpu/peak.h"
 #include "cpu/pooling.h"
 #include "cpu/recurrence_backward.h"
 #include "cpu/recurrence_forward.h"
@@ -19,6 +19,7 @@ void by_type(const Job& job) {
 const Kernels FASTRNN_KERNELS = {
     by_type<ForwardWorker>, by_type<BackwardWorker>,  by_type<PoolingKernel>,
     by_type<PoolingKernel>, by_type<ManhattanKernel>, by_type<ManhattanKernel>,
+    multiply_adds,
 };
 
 }  // namespace fastrnn::cpu

@@ -73,6 +73,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.attr("cells") = cell_indices();
   module.def("instruction_set", [] { return chosen.load()->name; });
   module.def("use_instruction_set", choose);
+  module.def("multiply_adds", [](Index threads, Index rounds) {
+    return chosen.load()->kernels->multiply_adds(threads, rounds);
+  });
   bind(module, "recurrence_forward", &Kernels::recurrence_forward);
   bind(module, "recurrence_backward", &Kernels::recurrence_backward);
   bind(module, "pooling_forward", &Kernels::pooling_forward);

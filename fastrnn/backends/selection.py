@@ -40,11 +40,13 @@ def backend(name: str) -> Iterator[None]:
 
 def exporting() -> bool:
     """Whether the call is being written to a file that must run without fastrnn."""
-    if torch.compiler.is_dynamo_compiling():
-        return False
     return torch._C._is_tracing() or (
         torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
     )
+
+
+# What torch.compiler.assume_constant_result does, without the second that importing Dynamo takes.
+exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def transforming() -> bool:

@@ -30,7 +30,7 @@ class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]
 
 
 class GRUCell(_Cell, nn.GRUCell):  # type: ignore[misc]
-    """torch.nn.GRUCell on fused kernels. It also takes fastrnn.GRU's `layer_norm`, `reset_after`."""
+    """torch.nn.GRUCell on fused kernels. It also takes `layer_norm` and `reset_after`."""
 
     stock = nn.GRUCell
 

@@ -42,5 +42,7 @@ def _swap(model: Model, classes: dict[type, type], verb: str) -> Model:
         elif isinstance(module, tuple(classes)) and isinstance(module, Twin) == (verb == "revert"):
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:
-        warnings.warn(f"fastrnn.{verb} left these subclasses alone: {', '.join(left)}", stacklevel=3)
+        warnings.warn(
+            f"fastrnn.{verb} left these subclasses alone: {', '.join(left)}", stacklevel=3
+        )
     return model

@@ -35,10 +35,10 @@ class _Layer(Twin, nn.RNNBase):
         self,
         input: Tensor | PackedSequence,
         hx: functional.State | None = None,
-        *,
+        # Keywords by intent, but the tracing ONNX exporter passes every default by position.
         lengths: Lengths | None = None,
         resets: Tensor | PackedSequence | None = None,
-        cell_states: bool = False,
+        cell_states: bool | None = None,
     ) -> Any:
         """Return (output, state), as torch.nn's layer does.
 
@@ -61,7 +61,7 @@ class _Layer(Twin, nn.RNNBase):
             recurrent_dropout=self.recurrent_dropout,
             weight_dropout=self.weight_dropout,
             zoneout=self.zoneout,
-            cell_states=cell_states,
+            cell_states=bool(cell_states),
         )
 
     def _suffixes(self) -> list[str]:

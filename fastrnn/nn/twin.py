@@ -46,6 +46,8 @@ class Twin(nn.Module):
             self._reset_norms()
 
     def _add_norms(self, like: Tensor, suffixes: Iterable[str]) -> None:
+        if self.hidden_size == 1:
+            raise ValueError("layer_norm of one unit is always zero; hidden_size must be 2 or more")
         cell = CELLS[self.cell]
         sizes = [cell.gates, cell.gates, cell.memory, cell.memory and self.bias]
         for suffix in suffixes:

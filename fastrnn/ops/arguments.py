@@ -25,7 +25,9 @@ def rate(name: str, value: float) -> float:
 def lengths(value: Lengths) -> Tensor:
     if not isinstance(value, Tensor):
         value = torch.tensor(value, device="cpu")
-    if value.numel() and (value.is_floating_point() or value.is_complex() or value.dtype == torch.bool):
+    if value.numel() and (
+        value.is_floating_point() or value.is_complex() or value.dtype == torch.bool
+    ):
         raise TypeError(f"lengths must be integers, not {value.dtype}")
     return value.long()
 

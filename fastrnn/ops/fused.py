@@ -16,12 +16,12 @@ _ORDINARY = frozenset(
 )
 
 
-def _unobserved(args: Sequence[object]) -> bool:
+def _unobserved(args: Sequence[Any]) -> bool:
     """Whether nothing needs to see this call as an operator: no mode and no tensor subclass."""
     return (
         _ORDINARY.issuperset(map(type, args))
         and not torch._C._len_torch_dispatch_stack()
-        and not args[0].is_meta  # type: ignore[attr-defined]
+        and not (args[0].is_meta or args[0].is_neg())
     )
 
 
@@ -47,7 +47,7 @@ class FusedOp:
         torch.library.register_autograd(
             self.forward_op, self._gradients, setup_context=self._setup_op, lib=_library
         )
-        methods = {"forward": self._eager_forward, "backward": self._gradients}
+        methods: dict[str, Any] = {"forward": self._eager_forward, "backward": self._gradients}
         self.eager: Any = type(
             f"Fast{kind.__name__}",
             (torch.autograd.Function,),
@@ -82,7 +82,9 @@ class FusedOp:
         )
         return getattr(torch.ops.fastrnn, name).default
 
-    def _forward(self, backend: str, save: bool, args: Sequence[Any], zero: bool = False) -> Tensors:
+    def _forward(
+        self, backend: str, save: bool, args: Sequence[Any], zero: bool = False
+    ) -> Tensors:
         call = self.kind(*args)
         call.check_values()
         outputs = call.allocate(save)

@@ -50,7 +50,9 @@ def run(stack: Stack) -> Tensors:
             shapes=[(x.shape[0], directions, stack.batch, hidden), *(s.shape for s in first)],
         )
         if lengths is not None:  # ONNX leaves the state of an empty sequence open
-            last = [a.where((lengths == 0).unsqueeze(1), b) for a, b in zip(first, last, strict=True)]
+            last = [
+                a.where((lengths == 0).unsqueeze(1), b) for a, b in zip(first, last, strict=True)
+            ]
         x = torch.cat(out.unbind(1), 2)
         finals.append(last)
     return x, *(torch.cat(state) for state in zip(*finals, strict=True))

@@ -14,7 +14,7 @@ _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 class Precision:
     """The dtypes of one call, and the casts to and from them."""
 
-    def __init__(self, x: Tensor, weight: Tensor, mismatch: type[Exception] = RuntimeError) -> None:
+    def __init__(self, x: Tensor, weight: Tensor, layer: bool = False) -> None:
         self.result = dtype = weight.dtype
         device = x.device.type
         if (
@@ -28,8 +28,8 @@ class Precision:
         elif x.dtype == dtype:
             self._accepted = (dtype,)
         else:
-            raise mismatch(
-                f"input dtype ({x.dtype}) does not match weight dtype ({dtype}). "
+            raise (ValueError if layer else RuntimeError)(  # as in torch.nn
+                f"{'RNN ' * layer}input dtype ({x.dtype}) does not match weight dtype ({dtype}). "
                 f"Convert input: input.to({dtype}), or convert model: model.to({x.dtype})"
             )
         self.working = selection.working_dtype(x, self.result)
@@ -45,7 +45,7 @@ class Precision:
         return [t if t is None else self._checked(t).to(self.working) for t in tensors]
 
     def weights(self, tensors: Iterable[Tensor | None]) -> list[Any]:
-        """Cast parameters, but for float32 ones: kernels take those, and keep their gradients so."""
+        """Cast parameters, except float32 ones: kernels take those, and give float32 gradients."""
         return [
             t if t is None or self._checked(t).dtype == torch.float32 else t.to(self.working)
             for t in tensors

@@ -1,5 +1,8 @@
 """Whether a stack runs on the fused op, which is nearly always, or on torch's own kernels."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 
 from fastrnn.backends import log, selection
@@ -9,11 +12,11 @@ from fastrnn.ops import stack as fused
 from fastrnn.ops.stack import Stack
 
 
-def run(stack: Stack) -> Tensors:
+def run(stack: Stack) -> Sequence[Any]:
     """Return the output, h_n, c_n and the last layer's cell states, or None for those it lacks."""
     if selection.exporting() and selection.forced.name in (selection.AUTO, "reference"):
         outputs = _export(stack)
-    elif stack.x.is_cpu or torch.compiler.is_compiling() or not (reason := _prefers_torch(stack)):
+    elif torch.compiler.is_compiling() or not (reason := _prefers_torch(stack)):
         return fused.run(stack)
     else:
         log.note(log.Choice("recurrence_forward", "torch", f"torch.{stack.cell}", reason))
@@ -35,7 +38,8 @@ def _export(stack: Stack) -> Tensors:
 def _prefers_torch(stack: Stack) -> str | None:
     x, first = stack.x, stack.weights[0][0]
     if (
-        selection.forced.name != selection.AUTO
+        x.is_cpu
+        or selection.forced.name != selection.AUTO
         or x.is_meta
         or not stack.batch
         or selection.transforming()

@@ -90,7 +90,9 @@ def with_tensors(stack: Stack, values: Sequence[Any]) -> Stack:
 
 def detached(stack: Stack) -> Stack:
     """The same call on leaves of a graph of its own."""
-    leaves = [t if t is None else t.detach().requires_grad_(t.requires_grad) for t in tensors(stack)]
+    leaves = [
+        t if t is None else t.detach().requires_grad_(t.requires_grad) for t in tensors(stack)
+    ]
     return with_tensors(stack, leaves)
 
 
