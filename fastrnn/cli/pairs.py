@@ -18,6 +18,7 @@ from fastrnn import training
 from fastrnn.errors import InputError
 from fastrnn.training import Columns, Settings
 from fastrnn.training import demo as demo_data
+from fastrnn.training.memory import keep_freed_memory
 from fastrnn.training.settings import CHECKPOINT_SECONDS
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ def train(
         )
     settings = Settings(**chosen)
     _set_up_messages()
+    keep_freed_memory()
     result = training.train(
         train,
         out,
