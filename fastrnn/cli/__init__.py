@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fastrnn.cli import pairs
+from fastrnn.cli import bench, info, pairs
 from fastrnn.errors import InputError
 
 app = typer.Typer(
@@ -13,6 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command("info")(info.info)
+app.command("bench")(bench.bench)
 app.command("train")(pairs.train)
 app.command("eval")(pairs.evaluate)
 app.command("predict")(pairs.predict)

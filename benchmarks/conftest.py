@@ -1,0 +1,50 @@
+"""Collects each benchmark's rows, and prints them as tables of ratios at the end."""
+
+from pathlib import Path
+
+import pytest
+
+from benchmarks.report import Report
+
+REPORT = Report()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="add the slow contenders and shapes")
+    parser.addoption("--table", type=Path, help="write the tables to this Markdown file")
+    parser.addoption("--chart", type=Path, help="draw the layers' ratios in this image file")
+
+
+@pytest.fixture
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture
+def report(benchmark):
+    """Returns add(table, row, result, **columns).
+
+    Contenders must take turns, which pytest-benchmark cannot arrange, so it is handed fastrnn's
+    median afterwards, and the others' as extra information.
+    """
+
+    def add(table, row, result, **columns):
+        REPORT.add(table, row, result, **columns)
+        clock = iter([0.0, result.seconds["fastrnn"]])
+        benchmark.group, benchmark._timer = table, lambda: next(clock)
+        benchmark.extra_info.update(result.seconds, ratio=result.ratio)
+        benchmark.pedantic(lambda: None, rounds=1)
+
+    return add
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not REPORT.tables:
+        return
+    text = REPORT.markdown()
+    terminalreporter.write_sep("=", "fastrnn beside its peers")
+    terminalreporter.write(text)
+    if path := config.getoption("--table"):
+        path.write_text(text, encoding="utf-8")
+    if path := config.getoption("--chart"):
+        REPORT.chart(path)

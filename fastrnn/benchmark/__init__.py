@@ -1,0 +1,1 @@
+"""Timing beside the peers, for `fastrnn bench` and the benchmark suite."""
