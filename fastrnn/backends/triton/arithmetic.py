@@ -44,3 +44,8 @@ def clamp_length(length: tensor, steps: tensor) -> tl.tuple:
 def when(scalar: tensor, mask: tensor) -> tensor:
     """scalar & mask, which the interpreter gets wrong if the scalar is a comparison."""
     return tl.where(scalar, mask, False)
+
+
+@triton.jit
+def zeros(ROWS: constexpr, COLUMNS: constexpr) -> tensor:
+    return tl.zeros((ROWS, COLUMNS), tl.float32)

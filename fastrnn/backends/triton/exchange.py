@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from fastrnn.backends.triton.arithmetic import dot
+from fastrnn.backends.triton.arithmetic import dot, zeros
 from fastrnn.backends.triton.tile import Shared, Tile, pick
 
 BROKEN = constexpr(1 << 62)  # set in a counter by a program that gave up waiting
@@ -44,7 +44,7 @@ def _chunk(P: constexpr, M: constexpr, tile: Tile, weight: tensor, j: tensor) ->
     mask = (within < M.pitch) & (k < M.depth) & (tile.unit < M.columns)
     rows = weight + M.first + k.to(tl.int64) * M.depth_stride
     tiles = ()
-    for out in tl.static_range(M.outs):
+    for out in tl.static_range(constexpr(M.outs)):
         column = (out * M.columns + tile.unit).to(tl.int64)
         tiles += (tl.load(rows + column * M.column_stride, mask, 0),)
     return tiles
@@ -56,16 +56,17 @@ def hold(P: constexpr, M: constexpr, tile: Tile, ahead: tensor, reverse: tensor)
     weight = pick(tile, ahead, reverse)
     held = (weight,)
     if P.hold:
-        for j in tl.static_range(M.chunks):
+        for j in tl.static_range(constexpr(M.chunks)):
             held += (_chunk(P, M, tile, weight, j),)
     return held
 
 
 @triton.jit
 def _accumulate(P: constexpr, left: tensor, right: tl.tuple, totals: tl.tuple) -> tl.tuple:
+    PRECISION: constexpr = P.precision
     sums = ()
     for out in tl.static_range(len(totals)):
-        sums += (dot(left, right[out], totals[out], P.precision),)
+        sums += (dot(left, right[out], totals[out], PRECISION),)
     return sums
 
 
@@ -87,14 +88,14 @@ def product(
 ) -> tl.tuple:
     """Multiply by a weight. The left side is `own` in a whole program, and else lies at `rows`."""
     totals = ()
-    for _ in tl.static_range(M.outs):
-        totals += (tl.zeros((P.sequences, P.units), tl.float32),)
+    for _ in tl.static_range(constexpr(M.outs)):
+        totals += (zeros(P.sequences, P.units),)
     if P.whole:
-        for j in tl.static_range(M.chunks):
+        for j in tl.static_range(constexpr(M.chunks)):
             left = tl.where(live & (tile.unit < M.pitch), own[j], 0.0)
             totals = _accumulate(P, left.to(held[0].dtype.element_ty), held[1 + j], totals)
     elif P.hold:
-        for j in tl.static_range(M.chunks):
+        for j in tl.static_range(constexpr(M.chunks)):
             totals = _accumulate(P, _gather(P, M, rows, live, j), held[1 + j], totals)
     else:
         for j in range(M.chunks):

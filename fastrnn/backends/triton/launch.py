@@ -16,19 +16,19 @@ INTERPRETED = bool(triton.knobs.runtime.interpret)
 class Card(NamedTuple):
     processors: int
     shared_bytes: int  # the most that one program may use
-    wide_dot: bool  # whether a dot of 64 rows reads its weights from shared memory
 
 
-H100 = Card(132, 232448, True)
+# The interpreter has no limits, and is fastest on few, large programs.
+INTERPRETER = Card(132, 1 << 30)
 
 
 @functools.cache
 def card(device: torch.device) -> Card:
     if device.type != "cuda":
-        return H100  # the interpreter has no limits of its own
+        return INTERPRETER
     limits = torch.cuda.get_device_properties(device)
     shared = getattr(limits, "shared_memory_per_block_optin", 65536)
-    return Card(limits.multi_processor_count, shared, limits.major == 9 and not torch.version.hip)
+    return Card(limits.multi_processor_count, shared)
 
 
 def refuses(call: Call) -> str | None:
@@ -50,6 +50,7 @@ def block(size: int, low: int = 16, high: int = 1 << 30) -> int:
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> None:
     """Run on the current device and stream."""
+    options["enable_fp_fusion"] = True  # the default changes in Triton 3.10
     if INTERPRETED:
         with np.errstate(all="ignore"):  # masked lanes may overflow, as they do on a card
             kernel[grid](*args, **options)

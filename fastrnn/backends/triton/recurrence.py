@@ -65,7 +65,9 @@ def _both_directions(weights: list[Weights]) -> tuple[Weights, Weights]:
 
     def filled(own: Weights, other: Weights) -> Weights:
         pairs = zip(own, other, strict=True)
-        return Weights._make(b.new_zeros(b.shape) if a is None and b is not None else a for a, b in pairs)
+        return Weights._make(
+            b.new_zeros(b.shape) if a is None and b is not None else a for a, b in pairs
+        )
 
     return filled(ahead, reverse), filled(reverse, ahead)
 

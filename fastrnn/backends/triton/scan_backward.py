@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from fastrnn.backends.triton import tile as tiles
-from fastrnn.backends.triton.arithmetic import when
+from fastrnn.backends.triton.arithmetic import when, zeros
 from fastrnn.backends.triton.exchange import hold, meet, product
 from fastrnn.backends.triton.norm import grouped, normalise_grad
 from fastrnn.backends.triton.tile import Tile, load, multiply, store, vector, where
@@ -42,9 +42,9 @@ def _affine_grad(
 @triton.jit
 def _clear(P: constexpr, tile: Tile, job: tl.tuple, row: tensor, APART: constexpr) -> None:
     """Write the results of a step that is padding for the whole tile."""
-    zero = (tl.zeros((P.sequences, P.units), tl.float32),)
+    zero = (zeros(P.sequences, P.units),)
     gates = ()
-    for _ in tl.static_range(P.cell.gates):
+    for _ in tl.static_range(constexpr(P.cell.gates)):
         gates += zero
     tiles.store_step(P, tile, job.d_projected, row, tile.inside, P.hidden, gates)
     if APART:
@@ -74,17 +74,20 @@ def scan_backward(
     GATES: constexpr = P.cell.gates
     G: constexpr = P.gate_rows
     APART: constexpr = P.layer_norm or not P.cell.additive
+    DIRECT: constexpr = P.direct
+    LINK: constexpr = P.link
+    PROJECTION: constexpr = P.projection
     tile = tiles.place(P, shared, steps, batch, group)
-    direct = hold(P, P.direct, tile, w.w_hh, w_reverse.w_hh)
+    direct = hold(P, DIRECT, tile, w.w_hh, w_reverse.w_hh)
     gain_ih = vector(P, tile, w.gain_ih, w_reverse.gain_ih, GATES)
     gain_hh = vector(P, tile, w.gain_hh, w_reverse.gain_hh, GATES)
     if P.link_gemm:
-        link = hold(P, P.link, tile, w.w_hh, w_reverse.w_hh)
+        link = hold(P, LINK, tile, w.w_hh, w_reverse.w_hh)
         link_gain = (gain_hh[GATES - 1],)
     else:
         link_gain = vector(P, tile, w.gain_c, w_reverse.gain_c, 1)
     if P.projected:
-        projection = hold(P, P.projection, tile, w.w_hr, w_reverse.w_hr)
+        projection = hold(P, PROJECTION, tile, w.w_hr, w_reverse.w_hr)
     if P.layer_norm:
         sums = job.d_vectors + tile.state * (4 * G + 2 * H)
         if P.link_gemm:
@@ -126,7 +129,7 @@ def scan_backward(
             unprojected = where(live, (P.arithmetic.output(keep, u, h),))
             store(tile, job.link + slot * H, present, H, unprojected)
             meet(P, tile, shared)
-            grad = product(P, P.projection, tile, projection, left, at, live)[0]
+            grad = product(P, PROJECTION, tile, projection, left, at, live)[0]
         du, part, output_dh = P.arithmetic.output_grad(keep, u, h, grad)
 
         if P.link_norm:
@@ -140,7 +143,7 @@ def scan_backward(
             store(tile, at, present, H, left)
             store(tile, job.link + slot * H, present, H, where(live, (inner * mask,)))
             meet(P, tile, shared)
-            du = product(P, P.link, tile, link, left, at, live)[0] * mask
+            du = product(P, LINK, tile, link, left, at, live)[0] * mask
         if P.cell.memory:
             du += grad_c
         dx, dr, inner_dh, inner_dc = P.arithmetic.inner_grad(keep, h, du, part)
@@ -158,7 +161,7 @@ def scan_backward(
         if APART:
             store(tile, at, present, H, where(live, dr))
         old_dh += meet(P, tile, shared)
-        through = product(P, P.direct, tile, direct, dr, at, counts)[0]
+        through = product(P, DIRECT, tile, direct, dr, at, counts)[0]
 
         dh = tl.where(live, old_dh + output_dh + inner_dh + through * mask, dh)
         if P.cell.memory:

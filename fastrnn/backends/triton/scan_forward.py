@@ -76,20 +76,23 @@ def scan_forward(
     """Run steps [begin, end), counted in each direction's own order, for groups from `group` on."""
     H: constexpr = P.hidden
     GATES: constexpr = P.cell.gates
+    DIRECT: constexpr = P.direct
+    LINK: constexpr = P.link
+    PROJECTION: constexpr = P.projection
     tile = tiles.place(P, shared, steps, batch, group)
-    direct = hold(P, P.direct, tile, w.w_hh, w_reverse.w_hh)
+    direct = hold(P, DIRECT, tile, w.w_hh, w_reverse.w_hh)
     b_ih = vector(P, tile, w.b_ih, w_reverse.b_ih, GATES)
     b_hh = vector(P, tile, w.b_hh, w_reverse.b_hh, GATES)
     gain_ih = vector(P, tile, w.gain_ih, w_reverse.gain_ih, GATES)
     gain_hh = vector(P, tile, w.gain_hh, w_reverse.gain_hh, GATES)
     if P.link_gemm:
-        link = hold(P, P.link, tile, w.w_hh, w_reverse.w_hh)
+        link = hold(P, LINK, tile, w.w_hh, w_reverse.w_hh)
         link_gain, link_bias = gain_hh[GATES - 1], b_hh[GATES - 1]
     else:
         link_gain = vector(P, tile, w.gain_c, w_reverse.gain_c, 1)[0]
         link_bias = vector(P, tile, w.bias_c, w_reverse.bias_c, 1)[0]
     if P.projected:
-        projection = hold(P, P.projection, tile, w.w_hr, w_reverse.w_hr)
+        projection = hold(P, PROJECTION, tile, w.w_hr, w_reverse.w_hr)
     mask = 1.0
     if shared.input_mask is not None:
         mask = tiles.load_state(P, tile, shared.input_mask, P.width)
@@ -110,7 +113,7 @@ def scan_forward(
             h, c, feeds = tl.where(reset, 0.0, h), tl.where(reset, 0.0, c), feeds & ~reset
 
         source = tl.where(i == 0, mail.first, tl.where(i % 2 == 0, mail.even, mail.odd))
-        r = product(P, P.direct, tile, direct, (h * mask,), source + tile.state * P.width, feeds)
+        r = product(P, DIRECT, tile, direct, (h * mask,), source + tile.state * P.width, feeds)
         if job.saved is not None:
             saved = job.saved + own_row * P.saved.size
         if P.layer_norm:
@@ -123,7 +126,7 @@ def scan_forward(
         new_c = u
 
         if P.link_gemm:
-            u = _second_product(P, P.link, tile, shared, mail, link, u * mask, live)
+            u = _second_product(P, LINK, tile, shared, mail, link, u * mask, live)
         if P.link_norm:
             hats, scales = normalise(P, tile, shared, ((u,),), P.groups)
             if job.saved is not None:
@@ -135,7 +138,7 @@ def scan_forward(
                 store(tile, saved + P.saved.u, live, H, (u,))
         new_h = P.arithmetic.output(keep, u, h)
         if P.projected:
-            new_h = _second_product(P, P.projection, tile, shared, mail, projection, new_h, live)
+            new_h = _second_product(P, PROJECTION, tile, shared, mail, projection, new_h, live)
 
         if P.zoneout:
             of_h, of_c = tiles.old_shares(P, tile, shared, own_row, live, zoneout)

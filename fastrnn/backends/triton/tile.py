@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from fastrnn.backends.triton.arithmetic import clamp_length, read, when
+from fastrnn.backends.triton.arithmetic import clamp_length, read, when, zeros
 
 
 class Shared(NamedTuple):
@@ -96,7 +96,7 @@ def store(tile: Tile, rows: tensor, mask: tensor, SIZE: constexpr, values: tl.tu
 def load_state(P: constexpr, tile: Tile, states: tensor, SIZE: constexpr) -> tensor:
     """Read from (directions, batch, SIZE), or from None for zeros."""
     if states is None:
-        value = tl.zeros((P.sequences, P.units), tl.float32)
+        value = zeros(P.sequences, P.units)
     else:
         value = load(tile, states + tile.state * SIZE, tile.inside, SIZE, 1)[0]
     return value
@@ -154,7 +154,7 @@ def vector(P: constexpr, tile: Tile, ahead: tensor, reverse: tensor, BLOCKS: con
     values = ()
     for i in tl.static_range(BLOCKS):
         if ahead is None:
-            value = tl.zeros((1, P.units), tl.float32)
+            value = zeros(1, P.units)
         else:
             pointers = pick(tile, ahead, reverse) + i * P.hidden + tile.unit
             value = read(pointers, tile.unit < P.hidden)

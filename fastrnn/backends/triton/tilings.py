@@ -7,7 +7,7 @@ from fastrnn.backends.cells import CELLS
 from fastrnn.backends.triton.launch import Card, block, cdiv
 from fastrnn.backends.triton.plan import Layer, Tiling
 
-REGISTER_BYTES = 512  # what each thread can spare for weights
+SHAPES = [(16, 16, 2), (16, 32, 4), (32, 32, 4), (64, 32, 8)]  # sequences, units, warps
 
 
 class Problem(NamedTuple):
@@ -35,51 +35,46 @@ class Problem(NamedTuple):
 
 
 def resident(problem: Problem) -> Tiling | str:
-    """One program has all the units, and all the weights in its registers."""
-    units = block(problem.size)
-    warps = min(units // 8, 8)
-    weights = problem.blocks * units * units * problem.itemsize
-    if weights > REGISTER_BYTES * 32 * warps or (problem.scalar and units > 32):
+    """One program has all the units, and all the weights in its shared memory."""
+    units, cell = block(problem.size), CELLS[problem.layer.cell]
+    # Tiles of 16 sequences: the products' left sides, and what backward reads a step ahead.
+    tiles = cell.gates + cell.keeps + 3 + (2 * cell.gates + 2) * problem.layer.layer_norm
+    needed = (problem.blocks * units + 16 * tiles) * units * problem.itemsize
+    if needed > problem.card.shared_bytes - 1024 or units > (32 if problem.scalar else 128):
         return "the recurrent weights do not fit in one program"
-    return Tiling(16, units, warps, units, hold=True, stepwise=False)
+    return Tiling(16, units, min(units // 8, 8), units, hold=True, stepwise=False)
 
 
 def held(problem: Problem) -> Tiling | str:
-    """A cooperative grid, whose programs each keep a slice of the weights on chip."""
-    card, chunk = problem.card, min(256 // problem.itemsize, block(problem.size))
-    depth = cdiv(problem.size, chunk) * chunk
+    """A cooperative grid, whose programs each keep a slice of the weights in shared memory."""
     if problem.scalar or problem.size <= 16:
         return "holding slices needs tensor cores and more than 16 units"
-    # Sixteen sequences keep the weights in registers, where each warp has eight units.
-    if problem.blocks * depth * 8 * problem.itemsize <= REGISTER_BYTES * 32:
-        return _fitting(problem, Tiling(16, 32, 4, chunk, hold=True, stepwise=False))
-    for units in (16, 32):
-        weights = problem.blocks * depth * units * problem.itemsize
-        room = card.shared_bytes - 2 * 64 * chunk * problem.itemsize
-        if card.wide_dot and weights <= room and problem.programs(64, units) <= card.processors:
-            return Tiling(64, units, units // 4, chunk, hold=True, stepwise=False)
+    card, chunk = problem.card, min(128 // problem.itemsize, block(problem.size))
+    depth = cdiv(problem.size, chunk) * chunk
+    for waves in (1, 2):
+        for sequences, units, warps in SHAPES[:-1]:  # 64 sequences spill beside held weights
+            needed = (problem.blocks * depth * units + 4 * sequences * chunk) * problem.itemsize
+            at_once = card.processors - card.processors % cdiv(problem.size, units)
+            fits = problem.programs(sequences, units) <= waves * at_once
+            if fits and needed <= card.shared_bytes - 1024:
+                return Tiling(sequences, units, warps, chunk, hold=True, stepwise=False)
     return "the recurrent weights do not fit on chip"
 
 
 def _streaming(problem: Problem, stepwise: bool) -> Tiling:
     """The smallest tiles that give each processor at most one program, or else the largest."""
-    shapes = [(16, 16, 2), (16, 32, 4), (32, 32, 4), (64, 32, 8)]
-    if problem.scalar or problem.layer.layer_norm:
-        shapes.pop()
+    shapes = SHAPES[:-1] if problem.scalar or problem.layer.layer_norm else SHAPES
     fits = (shape for shape in shapes if problem.programs(*shape[:2]) <= problem.card.processors)
     chunk = min(16 if problem.scalar else 128 // problem.itemsize, block(problem.size))
     return Tiling(*next(fits, shapes[-1]), chunk, hold=False, stepwise=stepwise)
 
 
-def _fitting(problem: Problem, tiling: Tiling) -> Tiling | str:
+def streamed(problem: Problem) -> Tiling | str:
+    """A cooperative grid that reads the weights from L2 at each step."""
+    tiling = _streaming(problem, stepwise=False)
     if cdiv(problem.size, tiling.units) > problem.card.processors:
         return "the layer has more slices than the card has processors"
     return tiling
-
-
-def streamed(problem: Problem) -> Tiling | str:
-    """A cooperative grid that reads the weights from L2 at each step."""
-    return _fitting(problem, _streaming(problem, stepwise=False))
 
 
 def stepwise(problem: Problem) -> Tiling | str:

@@ -1,0 +1,33 @@
+"""The Triton kernels compile for real cards, within their shared memory and without spills."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+
+EVERYWHERE = ["dprnn:resident", "pooling:tiled", "manhattan:tiled", "gemm:tf32"]
+JOBS = {
+    80: [*EVERYWHERE, "bsla:streamed", "denoise:held", "lstm-options:resident", "relu:stepwise"],
+    90: [*EVERYWHERE, "bsla:held", "bsla-float32:streamed", "bike:resident", "cho-options:held"],
+}
+
+
+@pytest.mark.parametrize("architecture", JOBS)
+def test_kernels_compile(architecture):
+    jobs = JOBS[architecture]
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.gpu.compiling", str(architecture), *jobs],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    kernels = [json.loads(line) for line in result.stdout.splitlines()]
+    assert {kernel["job"] for kernel in kernels} == set(jobs)
+    assert [k for k in kernels if k["shared"] > k["limit"] or k["stack"]] == []
