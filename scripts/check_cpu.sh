@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Tests the CPU kernels under AddressSanitizer and UBSan, the AVX-512 path's tiles included, which
+# are built from AVX2 instructions here. Needs x86-64 Linux, GCC, CMake, Ninja and pybind11.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cmake -S . -B "$work/build" -G Ninja -DFASTRNN_CUDA=OFF -DFASTRNN_EMULATE_AVX512=ON \
+  -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" \
+  -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -g1"
+cmake --build "$work/build"
+cp -r fastrnn tests pyproject.toml "$work"
+cmake --install "$work/build" --prefix "$work"
+
+cd "$work"
+LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
+  ASAN_OPTIONS=detect_leaks=0 python -m pytest --capture=sys -k "test_cpu" \
+  tests/test_recurrence.py tests/test_pooling.py tests/test_manhattan.py
