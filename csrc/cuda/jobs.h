@@ -43,7 +43,7 @@ struct Plan {
   int64_t tile_rows, batch_tiles;  // sequences that run together, and how many such tiles
   int64_t groups, slices;          // tiles of a direction that run at once, and blocks for each
   int64_t units, parts;            // hidden units of a slice; slices that share out a sum
-  int64_t resident;                // whether the weights are copied to shared memory
+  int64_t resident;                // whether shared memory has the weights, or the phases' scratch
   int64_t shared_sums, shared_operand, shared_weights, shared_bytes;  // offsets, and the total
   int64_t zeroed, sums, state, state_size;  // workspace: zeroed bytes, offsets, floats a sequence
   Product main, second;

@@ -30,12 +30,15 @@ RECURRENCES = [
     ("grid", BF16, replace(_OPTIONS, cell="gru", form="packed", hidden=12), {"vector": 4}),
     ("grid", TF32, replace(_TINY, cell="rnn_tanh", hidden=70), {"slices": 3, "parts": 1}),
     ("grid", F32, replace(_TINY, cell="rnn_relu", hidden=6, batch=7), {"rows": 1, "slices": 1}),
+    ("grid", F16, replace(_TINY, hidden=96, batch=64, steps=2), {"rows": 64, "parts": 4}),
+    ("grid", F16, replace(_TINY, cell="gru", hidden=132, batch=2, steps=2), {"slices": 1}),
     ("step", F32, replace(_LSTM, hidden=6, steps=2), {"slices": 2}),
     ("step", F16, replace(_TINY, cell="gru", form="step", steps=1, hidden=20), {"vector": 4}),
     ("phased", F32, replace(_LSTM, hidden=9, proj=5, layer_norm=True, steps=2), {"slices": 2}),
     ("phased", F32, replace(_OPTIONS, cell="cho_gru", hidden=9, layer_norm=True), {"slices": 1}),
     ("phased", F16, replace(_TINY, cell="cho_gru", form="packed", hidden=35), {"slices": 2}),
-    ("phased", TF32, replace(_TINY, cell="gru", hidden=9, layer_norm=True, batch=2), {}),
+    ("phased", TF32, replace(_TINY, cell="gru", hidden=9, layer_norm=True), {"resident": False}),
+    ("phased", F16, RecurrenceCase("rnn_tanh", steps=2, batch=1, hidden=390, layer_norm=True), {}),
     ("phased", BF16, replace(_TINY, hidden=18, proj=9, zoneout="mean", bias=False), {}),
 ]
 
@@ -60,7 +63,7 @@ def serving(name, dtype=F32, **wanted):
 
     def make_plan(kind, shape, card, backward):
         fields = {key: value for key, value in wanted.items() if backward or key != "parts"}
-        ways = plan.splits(kind, shape, card, backward)
+        ways = plan.splits(kind, shape, card._replace(blocks=4), backward)  # as on the host
         return plan.lay_out(kind, shape, min(way for way in ways if way._replace(**fields) == way))
 
     with (

@@ -32,6 +32,9 @@ FASTRNN_INLINE int afresh(int x) {
 // Ends the launch with an error, which the next call into CUDA reports.
 FASTRNN_INLINE void fail() { __trap(); }
 
+// How often to look at a counter before giving up. A look is a trip to L2, so this is seconds.
+constexpr uint32_t kMostLooks = 1u << 25;
+
 // Adds one, and releases all writes that a block barrier has ordered before this call.
 FASTRNN_INLINE void signal(uint32_t* counter) {
   asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter)

@@ -9,8 +9,6 @@ constexpr int kCounterBytes = 128;  // a cache line each
 // A barrier among blocks of a cooperative launch, in two halves so that work fits between them.
 // The counter starts at zero and only rises. With one member it is the block's own barrier.
 struct Barrier {
-  // A look takes a round trip to L2, so this is several seconds.
-  static constexpr uint32_t kMostLooks = 1u << 25;
   // In two warps, so that the fence does not hold up the watch; the last ones have the least to do.
   static constexpr int kSignaller = kThreads - 32, kWatcher = kThreads - 64;
 

@@ -15,24 +15,24 @@ struct Seat {
   static constexpr int kBiasOffset = 128;
 
   const Scan& scan;
-  int slice, direction, group;
+  int slice, direction, tile;
   int row, column, unit;  // in the tile, in the slice, and in the layer
 
   FASTRNN_INLINE explicit Seat(const Scan& of) : scan(of) {
     const int slices = scan.plan.slices, directions = scan.layer.directions;
     const int units = scan.plan.units;
     slice = block() % slices, direction = block() / slices % directions;
-    group = block() / slices / directions;
+    tile = block() / slices / directions;
     row = thread() * V / units, column = thread() * V % units, unit = slice * units + column;
   }
 
-  FASTRNN_INLINE bool owns(int tile) const {
+  FASTRNN_INLINE bool owns() const {
     return row < scan.plan.tile_rows && unit < scan.layer.hidden &&
            tile * scan.plan.tile_rows + row < scan.layer.batch;
   }
 
-  FASTRNN_INLINE Sequence sequence(int tile) const {
-    return {scan.layer, direction, tile * int(scan.plan.tile_rows) + row, owns(tile)};
+  FASTRNN_INLINE Sequence sequence() const {
+    return {scan.layer, direction, tile * int(scan.plan.tile_rows) + row, owns()};
   }
 
   static FASTRNN_INLINE int* longest() { return reinterpret_cast<int*>(shared_memory()); }
@@ -44,7 +44,7 @@ struct Seat {
   }
 
   // Returns the tile's longest length. The whole block calls it.
-  FASTRNN_INLINE int measure(int tile) const {
+  FASTRNN_INLINE int measure() const {
     const int rows = scan.plan.tile_rows, bands = operand_rows(scan.plan) / 16;
     const int index = tile * rows + thread();
     const bool exists = thread() < rows && index < scan.layer.batch;
@@ -65,7 +65,7 @@ struct Seat {
   FASTRNN_INLINE void gather(int first, Pack<float, V>* totals) const {
     const int stride = sums_stride(scan.plan.main), rows = scan.plan.tile_rows;
     const int units = scan.plan.units;
-    const float* from = sums() + row * stride + first * units + column;
+    const float* from = sums() + afresh(row) * stride + first * units + column;
 #pragma unroll 1
     for (int fold = 0; fold < int(scan.plan.main.folds); ++fold, from += rows * stride) {
 #pragma unroll
@@ -111,13 +111,12 @@ struct BlockCrew : Seat<1> {
     for (int i = thread(); i < product.chunks * 64; i += kThreads) operand(0)[i] = {};
   }
 
-  FASTRNN_INLINE int start(int tile) { return measure(tile); }
   FASTRNN_INLINE void arrive() {}
   FASTRNN_INLINE Words* operand(int) const {
     return reinterpret_cast<Words*>(shared_memory() + scan.plan.shared_operand);
   }
 
-  FASTRNN_INLINE void multiply(int) {
+  FASTRNN_INLINE void multiply(int, int) {
     sync_block();
     const Words* from = operand(0) + piece.chunk * 64 + thread() % 32;
     float sum[kTiles][4] = {};
@@ -145,7 +144,7 @@ struct BlockCrew : Seat<1> {
     sync_block();
   }
 
-  FASTRNN_INLINE void collect(bool wanted, Pack<float, 1>& total) {
+  FASTRNN_INLINE void collect(int, bool wanted, Pack<float, 1>& total) {
     if (wanted) gather<1>(0, &total);
   }
 };
@@ -159,8 +158,6 @@ struct GridCrew : Seat<V> {
   using Seat<V>::scan, Seat<V>::slice, Seat<V>::direction, Seat<V>::row, Seat<V>::column;
 
   const Words* fragments;
-  int crew = 0;  // among all tiles and directions
-  uint32_t round = 0;
 
   FASTRNN_INLINE explicit GridCrew(const Scan& of) : Seat<V>(of) {
     const Product& product = scan.plan.main;
@@ -173,27 +170,28 @@ struct GridCrew : Seat<V> {
     fragments = copy;
   }
 
-  FASTRNN_INLINE int start(int tile) {
-    crew = tile * int(scan.layer.directions) + direction, round = 0;
-    return this->measure(tile);
+  // Its index among all tiles and directions.
+  FASTRNN_INLINE int crew() const {
+    return afresh(this->tile) * int(scan.layer.directions) + direction;
   }
 
   // Barrier 0 is the whole crew's, and each team has one after it.
   FASTRNN_INLINE Barrier barrier(int index, int members) const {
-    return {scan.workspace, afresh(crew) * (int(scan.plan.slices) + 1) + index,
+    return {scan.workspace, crew() * (int(scan.plan.slices) + 1) + index,
             scan.plan.design == kGrid ? members : 1};
   }
 
   FASTRNN_INLINE void arrive() const { barrier(0, scan.plan.slices).arrive(); }
   FASTRNN_INLINE Words* operand(int s) const {
-    return operand_at(scan, scan.plan.main, 2 * afresh(crew) + s % 2);
+    return operand_at(scan, scan.plan.main, 2 * crew() + s % 2);
   }
 
-  FASTRNN_INLINE void multiply(int s) {
+  // Multiplies the operand of step s, which is the tile's `round`th.
+  FASTRNN_INLINE void multiply(int s, int round) {
     const Product& product = scan.plan.main;
-    const int first_chunk = slice % int(scan.plan.parts) * int(product.chunks);
+    const int first_chunk = afresh(slice) % int(scan.plan.parts) * int(product.chunks);
     const Words* from = operand(s) + first_chunk * operand_rows(scan.plan) * 4;
-    barrier(0, scan.plan.slices).wait(++round);
+    barrier(0, scan.plan.slices).wait(round);
     cuda::multiply<T>(scan, product, fragments, from, this->sums(), thread() / 32, kWarps,
                       [&](int first) { return s < this->longest()[first / 16]; });
     sync_block();
@@ -201,7 +199,7 @@ struct GridCrew : Seat<V> {
 
   // Backward, a team of slices shares out the sum over the gates' gradients, so that each reads
   // only a part of them. Each then hands its partial sums to the slices that own those units.
-  FASTRNN_INLINE void collect(bool wanted, Pack<float, V>& total) {
+  FASTRNN_INLINE void collect(int round, bool wanted, Pack<float, V>& total) {
     const int parts = scan.plan.parts;
     if (parts == 1) {
       if (wanted) this->template gather<1>(0, &total);
@@ -209,15 +207,15 @@ struct GridCrew : Seat<V> {
     }
     // (crews, receiving slice, sending part, threads, V)
     float* mail = reinterpret_cast<float*>(scan.workspace + scan.plan.sums) +
-                  afresh(crew) * scan.plan.slices * parts * (kThreads * V) + thread() * V;
-    const int part = slice % parts;
+                  crew() * scan.plan.slices * parts * (kThreads * V) + afresh(thread()) * V;
+    const int part = afresh(slice) % parts;
     // A slice past the last unit wants nothing, but still sends.
     for (int to = 0; to < parts && row < scan.plan.tile_rows; ++to) {
       Pack<float, V> partial = {};
       this->template gather<1>(to, &partial);
       store<float>(mail, ((slice - part + to) * parts + part) * (kThreads * V), partial.at);
     }
-    barrier(1 + slice / parts, parts).meet(round);
+    barrier(1 + afresh(slice) / parts, parts).meet(round);
 #pragma unroll 4
     for (int from = 0; from < (wanted ? parts : 0); ++from) {
       const float* letter = mail + (slice * parts + from) * (kThreads * V);

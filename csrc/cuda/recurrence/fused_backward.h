@@ -83,14 +83,14 @@ struct FusedBackward {
     }
   }
 
-  FASTRNN_INLINE void run_tile(Crew& crew, int tile) const {
+  FASTRNN_INLINE void run_tile(Crew& crew) const {
     const Layer& layer = job.layer;
-    const int longest = crew.start(tile), hidden = layer.hidden;
-    const Sequence sequence = crew.sequence(tile);
+    const int longest = crew.measure(), hidden = layer.hidden;
+    const Sequence sequence = crew.sequence();
     const auto own = [&] { return sequence.state() * hidden + afresh(crew.unit); };
     float* parked = reinterpret_cast<float*>(job.workspace + job.plan.state);  // between launches
     float dh[V] = {}, dc[V] = {};
-    if (crew.owns(tile)) {
+    if (crew.owns()) {
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         dh[v] = to == layer.steps ? get<T>(job.d_h_n, own() + v) : parked[2 * own() + v];
@@ -105,8 +105,8 @@ struct FusedBackward {
       if constexpr (Crew::kAlone) ahead = read(sequence, unit, s - 1);
       if (s + 1 < longest) {
         Pack<float, V> sent = {};
-        crew.multiply(s + 1);
-        crew.collect(sequence.runs(s + 1), sent);
+        crew.multiply(s + 1, longest - 1 - s);
+        crew.collect(longest - 1 - s, sequence.runs(s + 1), sent);
         if (layer.input_mask && sequence.runs(s + 1)) scale<T>(sent.at, layer.input_mask, own());
 #pragma unroll
         for (int v = 0; v < V; ++v) {
@@ -124,7 +124,7 @@ struct FusedBackward {
 #pragma unroll
         for (int g = 0; g < Cells::gates; ++g) {
           if (g >= int(layer.gates)) break;
-          publish<T>(job, crew.operand(s), crew.row, g * hidden + unit, dr[g]);
+          publish<T>(job, crew.operand(s), afresh(crew.row), g * hidden + unit, dr[g]);
         }
       }
       crew.arrive();
@@ -133,7 +133,7 @@ struct FusedBackward {
       inputs = ahead;
     }
 
-    if (!crew.owns(tile)) return;
+    if (!crew.owns()) return;
     if (from >= 0) {
       store<float>(parked, 2 * own(), dh);
       store<float>(parked, 2 * own() + V, dc);
@@ -149,8 +149,8 @@ struct FusedBackward {
 
   FASTRNN_INLINE void run() const {
     Crew crew(job);
-    for (int tile = crew.group; tile < job.plan.batch_tiles; tile += job.plan.groups) {
-      run_tile(crew, tile);
+    for (; crew.tile < int(job.plan.batch_tiles); crew.tile += int(job.plan.groups)) {
+      run_tile(crew);
       if (Crew::kAlone) break;
     }
   }

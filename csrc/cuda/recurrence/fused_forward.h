@@ -90,14 +90,14 @@ struct FusedForward {
     store<T>(array, at, values);
   }
 
-  FASTRNN_INLINE void run_tile(Crew& crew, int tile) const {
+  FASTRNN_INLINE void run_tile(Crew& crew) const {
     const Layer& layer = job.layer;
-    const int longest = crew.start(tile), hidden = layer.hidden;
-    const Sequence sequence = crew.sequence(tile);
+    const int longest = crew.measure(), hidden = layer.hidden;
+    const Sequence sequence = crew.sequence();
     const auto own = [&] { return sequence.state() * hidden + afresh(crew.unit); };
     float* parked = reinterpret_cast<float*>(job.workspace + job.plan.state);  // between launches
     float h[V] = {}, c[V] = {};
-    if (crew.owns(tile)) {
+    if (crew.owns()) {
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         h[v] = from < 0 ? get<T>(job.h0, own() + v) : parked[2 * own() + v];
@@ -110,7 +110,7 @@ struct FusedForward {
       const int unit = afresh(crew.unit);
       Inputs ahead;
       if constexpr (Crew::kAlone) ahead = read(sequence, unit, s + 1);
-      if (s >= 0) crew.multiply(s);
+      if (s >= 0) crew.multiply(s, s + 1);
       float keeps[Cells::keeps][V] = {}, old[V], next[V];
 #pragma unroll
       for (int v = 0; v < V; ++v) old[v] = h[v];
@@ -151,7 +151,7 @@ struct FusedForward {
       inputs = ahead;
     }
 
-    if (!crew.owns(tile)) return;
+    if (!crew.owns()) return;
     if (to < layer.steps) {
       store<float>(parked, 2 * own(), h);
       store<float>(parked, 2 * own() + V, c);
@@ -170,8 +170,8 @@ struct FusedForward {
   FASTRNN_INLINE void run() const {
     Crew crew(job);
     copy_biases(crew);
-    for (int tile = crew.group; tile < job.plan.batch_tiles; tile += job.plan.groups) {
-      run_tile(crew, tile);
+    for (; crew.tile < int(job.plan.batch_tiles); crew.tile += int(job.plan.groups)) {
+      run_tile(crew);
       if (Crew::kAlone) break;
     }
   }

@@ -26,7 +26,8 @@ FASTRNN_INLINE void each_gate(int first, int last, int hidden, Visit visit) {
 // One sequence at one step.
 struct Visitor : Sequence {
   int slot;  // its row in the tile
-  // float32 scratch: h (width), c (hidden), u (hidden), and x and r (gates, hidden), then `keep`
+  // float32 scratch, in shared memory if it fits:
+  // h (width), c (hidden), u (hidden), and x and r (gates, hidden), then `keep`
   float* h;
 
   FASTRNN_INLINE float* c() const { return h + layer.width; }
@@ -74,11 +75,14 @@ struct Phases {
 
   template <class Visit>
   FASTRNN_INLINE void each_sequence(Visit visit) const {
-    float* state = reinterpret_cast<float*>(scan.workspace + scan.plan.state);
+    const Plan& plan = scan.plan;
+    float* on_chip = reinterpret_cast<float*>(shared_memory() + plan.shared_sums);
+    float* off_chip = reinterpret_cast<float*>(scan.workspace + plan.state);
 #pragma unroll 1
-    for (int slot = slice; slot < rows(); slot += int(scan.plan.slices)) {
+    for (int slot = slice; slot < rows(); slot += int(plan.slices), on_chip += plan.state_size) {
       const Sequence found = sequence(slot);
-      visit(Visitor{found, slot, state + found.state() * scan.plan.state_size});
+      visit(Visitor{found, slot,
+                    plan.resident ? on_chip : off_chip + found.state() * plan.state_size});
     }
   }
 

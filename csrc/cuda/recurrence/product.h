@@ -101,13 +101,13 @@ struct Piece {
   }
 };
 
-constexpr int kPieceTiles = 6;
-
 // The operand goes from L2 straight to registers, several chunks ahead of its use.
 template <class T, bool Exact>
 FASTRNN_INLINE void multiply_piece(const Plan& plan, const Product& product, const Piece& piece,
                                    const Words* fragments, const Words* operand, float* sums) {
-  constexpr int kAhead = Exact ? 1 : sizeof(T) == 4 ? 2 : 3;  // as far as registers allow
+  // As many as registers allow: tiles in a piece, tiles loaded at once, and chunks in flight.
+  constexpr int kPieceTiles = Exact ? 4 : 6, kTogether = Exact ? 1 : 2;
+  constexpr int kAhead = sizeof(T) == 4 ? 2 : 3;
   const int lane = afresh(thread()) % 32, chunk_stride = operand_rows(plan) * 4;
   const int fragment_stride = int(product.tiles) * kChunkFragments;
   fragments += int64_t(piece.chunk) * fragment_stride + piece.tile * kChunkFragments + lane;
@@ -129,14 +129,15 @@ FASTRNN_INLINE void multiply_piece(const Plan& plan, const Product& product, con
     for (int i = 0; i < kAhead; ++i) {
       if (first + i >= piece.chunks) break;
 #pragma unroll
-      for (int m = 0; m < kPieceTiles; m += 2) {  // in pairs, for four loads in flight
+      for (int m = 0; m < kPieceTiles; m += kTogether) {
         if (m >= piece.tiles) break;
-        const Words* from = fragments + m * kChunkFragments;
-        const Words a[2][2] = {{from[0], from[64]}, {from[32], from[96]}};
+        Words a[kTogether][2];
 #pragma unroll
-        for (int j = 0; j < 8; ++j) {
-          const int half = j / 4, pair = j / 2 % 2, n = j % 2;
-          accumulate<T, Exact>(sum[m + pair][n], a[half][pair], b[i][n].at[2 * half],
+        for (int j = 0; j < 2 * kTogether; ++j) a[j / 2][j % 2] = fragments[(2 * m + j) * 32];
+#pragma unroll
+        for (int j = 0; j < 4 * kTogether; ++j) {
+          const int half = j / 2 / kTogether, tile = j / 2 % kTogether, n = j % 2;
+          accumulate<T, Exact>(sum[m + tile][n], a[tile][half], b[i][n].at[2 * half],
                                b[i][n].at[2 * half + 1]);
         }
       }

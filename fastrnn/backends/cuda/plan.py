@@ -57,6 +57,11 @@ class Shape(NamedTuple):
     def chunks(self, depth: int) -> int:
         return count(depth * self.itemsize, 64)
 
+    @property
+    def scratch(self) -> int:
+        """The floats that the phased design needs for a sequence."""
+        return self.width + (2 + 2 * self.cell.gates + self.cell.keeps) * self.hidden
+
 
 class Split(NamedTuple):
     """One way to share out the work."""
@@ -65,22 +70,19 @@ class Split(NamedTuple):
     rows: int  # sequences in a tile
     groups: int  # tiles of one direction that have a crew at once
     slices: int
+    resident: bool  # whether shared memory has the weights, or the phases' scratch
     main: Product  # with W_hh
-    second: Product = Product()  # with the link's block of W_hh, or with W_hr
     units: int = 0  # in a slice
     vector: int = 1  # units of a thread
     parts: int = 1  # slices that share out the backward sum
-    resident: bool = False  # whether the weights are in shared memory
+    second: Product = Product()  # with the link's block of W_hh, or with W_hr
 
 
 class Plan(NamedTuple):
     split: Split
     fields: tuple[int, ...]
+    shared_bytes: int
     workspace: int  # bytes
-
-    @property
-    def vector(self) -> int:
-        return self.split.vector
 
 
 @functools.lru_cache(maxsize=4096)
@@ -101,11 +103,12 @@ def make_plan(kind: Kind, shape: Shape, card: Card, backward: bool) -> Plan | st
 
 def splits(kind: Kind, shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
     """Yield every way to run the design that fits the card."""
-    if kind == Kind.PHASED:
-        return _phased(shape, card, backward)
-    ways = (
-        _block(shape, card, backward) if kind == Kind.BLOCK else _grid(kind, shape, card, backward)
-    )
+    if kind == Kind.BLOCK:
+        ways = _block(shape, card, backward)
+    elif kind == Kind.PHASED:
+        ways = _phased(shape, card, backward)
+    else:
+        ways = _grid(shape, card, backward, persistent=kind == Kind.GRID)
     return (way for way in ways if _shared(kind, shape, way)[-1] <= card.shared_bytes)
 
 
@@ -124,44 +127,39 @@ def _block(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
     rows = min(8, THREADS // shape.hidden, count(shape.batch * shape.directions, card.blocks))
     if folds and rows:
         main = Product.cut(tiles, chunks, _HELD_TILES, folds)
-        yield Split(0, rows, count(shape.batch, rows), 1, main, units=shape.hidden)
+        yield Split(0, rows, count(shape.batch, rows), 1, False, main, units=shape.hidden)
 
 
-def _grid(kind: Kind, shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
-    persistent, hidden = kind == Kind.GRID, shape.hidden
-    vectors = (1, 4) if hidden % 4 == 0 else (1,)
-    for vector, parts in product(vectors, (1, 2, 4) if backward and persistent else (1,)):
+def _slicings(hidden: int, card: Card) -> Iterator[tuple[int, int]]:
+    """Yield the units of a slice and of a thread."""
+    for vector in (1, 4) if hidden % 4 == 0 else (1,):
         sizes = {count(hidden, n * vector) * vector for n in range(1, card.blocks + 1)}
         for units in sizes | {min(hidden, 16), min(hidden, 32)}:
-            slices = count(hidden, units * parts) * parts
-            crews = card.blocks // (slices * shape.directions)
-            most = min(THREADS * vector // units, _MOST_ROWS)
-            if not most or (persistent and not crews and slices > 1):
-                continue
-            # One more round over the batch can shrink the tile enough to let the weights in.
-            crews = max(crews, 1)
-            least = count(count(shape.batch, most), crews)
-            for rows in {count(shape.batch, crews * n) for n in (least, least + 1)}:
-                tiles = count(shape.batch, rows)
-                groups = min(crews, tiles) if persistent else tiles
-                rounds = count(tiles, crews) * count(slices * shape.directions, card.blocks)
-                fixed = barrier_cycles(slices) + barrier_cycles(parts) + rows * units + 100 * vector
-                for main in cuts(*_fused_size(shape, units, parts, backward), rows, WARPS, 6):
-                    fits = persistent and main.weight_bytes < card.shared_bytes
-                    for resident in {False, fits and not shape.one_step}:
-                        cycles = rounds * (fixed + main.cycles(rows, 1, resident, shape.exact))
-                        yield Split(
-                            cycles,
-                            rows,
-                            groups,
-                            slices,
-                            main,
-                            Product(),
-                            units,
-                            vector,
-                            parts,
-                            resident,
-                        )
+            if units <= THREADS * vector:
+                yield units, vector
+
+
+def _grid(shape: Shape, card: Card, backward: bool, persistent: bool) -> Iterator[Split]:
+    teams = (1, 2, 4) if backward and persistent else (1,)
+    for (units, vector), parts in product(_slicings(shape.hidden, card), teams):
+        slices = count(shape.hidden, units * parts) * parts
+        blocks = slices * shape.directions
+        if persistent and slices > 1 and blocks > card.blocks:
+            continue
+        crews = max(card.blocks // blocks, 1)
+        least = count(shape.batch, crews * min(THREADS * vector // units, _MOST_ROWS))
+        size = _fused_size(shape, units, parts, backward)
+        # One more round over the batch can shrink the tile enough to let the weights in.
+        for rows in {count(shape.batch, crews * n) for n in (least, least + 1)}:
+            tiles = count(shape.batch, rows)
+            groups = min(crews, tiles) if persistent else tiles
+            rounds = count(tiles, crews) * count(blocks, card.blocks)
+            rest = barrier_cycles(slices) + barrier_cycles(parts) + rows * units + 100 * vector
+            for main in cuts(*size, rows, WARPS, 6, shape.exact):
+                fits = main.weight_bytes < card.shared_bytes
+                for resident in {False, fits and persistent and not shape.one_step}:
+                    cycles = rounds * (rest + main.cycles(rows, 1, resident, shape.exact))
+                    yield Split(cycles, rows, groups, slices, resident, main, units, vector, parts)
 
 
 def _phased(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
@@ -177,15 +175,16 @@ def _phased(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
         tiles = count(shape.batch, rows)
         crews = tiles * shape.directions
         for slices in {1, max(card.blocks // crews, 1)}:
-            cycles, chosen = count(rows, slices) * float(row_cycles), []
-            for outputs, depth in matrices:
-                ways = cuts(count(outputs, 16), shape.chunks(depth), rows, WARPS * slices, 4)
-                cost, best = min(
-                    (way.cycles(rows, slices, False, shape.exact), way) for way in ways
-                )
+            cycles, chosen = 0.0, [Product(), Product()]
+            for i, (outputs, depth) in enumerate(matrices):
+                size = count(outputs, 16), shape.chunks(depth)
+                ways = cuts(*size, rows, WARPS * slices, 4, shape.exact)
+                cost, chosen[i] = min((w.cycles(rows, slices, False, shape.exact), w) for w in ways)
                 cycles += cost + 2 * barrier_cycles(slices)
-                chosen.append(best)
-            yield Split(cycles * count(crews, card.blocks), rows, tiles, slices, *chosen)  # type: ignore[arg-type]
+            for resident in (False, True):
+                step = cycles + count(rows, slices) * row_cycles * (1 if resident else 2)
+                total = step * count(crews, card.blocks)
+                yield Split(total, rows, tiles, slices, resident, chosen[0], second=chosen[1])
 
 
 def _offsets(*sizes: int) -> list[int]:
@@ -197,7 +196,8 @@ def _shared(kind: Kind, shape: Shape, split: Split) -> list[int]:
     """Return where the sums, the operand and the weights start in shared memory, and its size."""
     main = split.main
     if kind == Kind.PHASED:
-        return _offsets(_HEADER_BYTES, 0, 0, 0)
+        scratch = count(split.rows, split.slices) * shape.scratch * 4
+        return _offsets(_HEADER_BYTES, scratch * split.resident, 0, 0)
     operand, weights = 0, (main.weight_bytes + FRAGMENT_BYTES) * split.resident
     if kind == Kind.BLOCK:
         operand = main.chunks * FRAGMENT_BYTES
@@ -207,14 +207,14 @@ def _shared(kind: Kind, shape: Shape, split: Split) -> list[int]:
 
 
 def lay_out(kind: Kind, shape: Shape, split: Split) -> Plan:
-    cell, main, second, rows = shape.cell, split.main, split.second, split.rows
+    main, second, rows = split.main, split.second, split.rows
     tiles = count(shape.batch, rows)
     crews, operand_chunks = tiles * shape.directions, main.chunks * split.parts
     per_chunk = crews * count(rows, 16) * FRAGMENT_BYTES
     if kind == Kind.PHASED:
         counters, buffers, slices = crews, 1, 1
         sums = crews * max(main.sum_bytes(rows), second.sum_bytes(rows))
-        state = shape.width + (2 + 2 * cell.gates + cell.keeps) * shape.hidden
+        state = shape.scratch
     else:
         counters, slices = crews * (split.slices + 1) * (kind == Kind.GRID), split.slices
         buffers = 0 if kind == Kind.BLOCK else 2
@@ -227,13 +227,14 @@ def lay_out(kind: Kind, shape: Shape, split: Split) -> Plan:
         shape.directions * slices * main.weight_bytes,
         shape.directions * second.weight_bytes + FRAGMENT_BYTES,  # tiles are read in pairs
         sums,
-        shape.directions * shape.batch * state * 4,
+        shape.directions * shape.batch * state * 4 * (not split.resident),
     )
+    shared = _shared(kind, shape, split)
     fields = (
         *(int(kind), split.vector, rows, tiles, split.groups, split.slices),
-        *(split.units, split.parts, split.resident, *_shared(kind, shape, split)),
+        *(split.units, split.parts, split.resident, *shared),
         *(zeroed, sums_at, state_at, state),
         *(*main, zeroed, operand, operand_chunks),
         *(*second, second_fragments, second_operand, second.chunks),
     )
-    return Plan(split, fields, size)
+    return Plan(split, fields, shared[-1], size)

@@ -63,11 +63,13 @@ def barrier_cycles(blocks: int) -> int:
     return 0 if blocks == 1 else 4 * L2_CYCLES + 8 * blocks
 
 
-def cuts(tiles: int, chunks: int, rows: int, warps: int, most_folds: int) -> set[Product]:
+def cuts(
+    tiles: int, chunks: int, rows: int, warps: int, most_folds: int, exact: bool
+) -> set[Product]:
     """Return the ways worth comparing: one fold, or enough of them to fill the warps."""
     return {
         Product.cut(tiles, chunks, share, min(folds, most_folds))
-        for share in (2, 4, 6)
+        for share in ((2, 4) if exact else (2, 4, 6))
         if share < tiles + 2
         for folds in (1, warps // (count(tiles, share) * count(rows, 16)))
     }

@@ -56,7 +56,7 @@ def _launch(kernel: str, plan: Plan | str, scan: Scan, job: Forward | Backward) 
         raise RuntimeError(f"this CUDA design cannot run the call: {plan}")
     call, cell, pointers = scan.call, scan.call.cell, Pointers()
     tensors = [scan.input_mask, scan.zone_mask, *job]
-    if plan.vector > 1:
+    if plan.split.vector > 1:
         tensors = [_aligned(tensor) for tensor in tensors]  # results are fresh, so never copied
     input_mask, zone_mask, *buffers = pointers.dense(*tensors)
     weights, wide = [], False

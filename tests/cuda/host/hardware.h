@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -84,7 +85,15 @@ inline float shuffle_xor(float x, int lanes) {
 }
 
 inline int afresh(int x) { return x; }
-inline void fail() { std::abort(); }
+inline void fail() {
+  std::fputs("fastrnn: CUDA error: a kernel gave up\n", stderr);
+  std::_Exit(1);
+}
+#ifdef FASTRNN_IMPATIENT
+constexpr uint32_t kMostLooks = 10'000;
+#else
+constexpr uint32_t kMostLooks = 500'000;
+#endif
 inline void signal(uint32_t* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
 inline uint32_t observe(const uint32_t* counter) {
   usleep(200);
@@ -150,7 +159,7 @@ Limits limits_of(int64_t) {
 }
 
 // Blocks of a cooperative launch run together. The others take turns on one set of threads, so a
-// kernel that waits for another block without the right to would hang.
+// kernel that waits for another block without the right to would give up.
 template <class Kernel>
 void launch(const Queue&, const Launch& shape, Kernel kernel) {
   const int count = shape.blocks, together = shape.cooperative ? count : 1;
