@@ -85,7 +85,8 @@ class Chooser:
                 work = {d: partial(getattr(d, direction), call, *buffers) for d in sound}
                 warm = {_label(d): run for d, run in work.items() if self._attempt(d, call, run)}
                 times = timing.race(warm, device)
-                memory.remember(device, entry, times)
+                if len(warm) == len(sound):  # a failure to launch may not last
+                    memory.remember(device, entry, times)
             sound = [design for design in sound if _label(design) in times]
         dropped = [f"{name} was dropped: {why}" for name, why in faults.items() if why]
         if not sound:

@@ -1,7 +1,7 @@
 """Timing candidates against each other, host time included."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -27,7 +27,7 @@ def _seconds(work: Callable[[], object], repeats: int, device: torch.device) -> 
     return (time.perf_counter() - start) / repeats
 
 
-def race(candidates: dict[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
+def race(candidates: Mapping[str, Callable[[], object]], device: torch.device) -> dict[str, float]:
     """Return each candidate's best time for one call, in seconds. They have all run before."""
     best = {name: _seconds(work, 1, device) for name, work in candidates.items()}
     for _ in range(ROUNDS):

@@ -1,3 +1,5 @@
+# Triton has no lists, so tuples grow in loops.
+# mypy: disable-error-code="assignment"
 """The phases of a step that cross hidden units: products with a weight, and the barrier before.
 
 Where the units are split, a program stores its slice, meets the others, and reads whole rows.

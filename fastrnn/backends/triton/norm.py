@@ -1,3 +1,5 @@
+# Triton has no lists, so tuples grow in loops.
+# mypy: disable-error-code="assignment"
 """Layer norm inside a scan. A group is a tuple of tiles that are normalised together.
 
 FIRST is the index of the first group among the step's norms.

@@ -1,3 +1,5 @@
+# Triton has no lists, so tuples grow in loops.
+# mypy: disable-error-code="assignment"
 """The backward time loop, for every cell and tiling.
 
 The left side of each product is a result that the weight gradients need anyway, so programs read

@@ -1,3 +1,5 @@
+# Triton has no lists, so tuples grow in loops.
+# mypy: disable-error-code="assignment"
 """What one program of a scan owns, and its loads and stores. P is the Plan throughout."""
 
 from typing import NamedTuple

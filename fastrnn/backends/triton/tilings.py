@@ -52,7 +52,7 @@ def held(problem: Problem) -> Tiling | str:
     card, chunk = problem.card, min(128 // problem.itemsize, block(problem.size))
     depth = cdiv(problem.size, chunk) * chunk
     for waves in (1, 2):
-        for sequences, units, warps in SHAPES[:-1]:  # 64 sequences spill beside held weights
+        for sequences, units, warps in SHAPES[:2]:  # taller tiles spill in the unrolled product
             needed = (problem.blocks * depth * units + 4 * sequences * chunk) * problem.itemsize
             at_once = card.processors - card.processors % cdiv(problem.size, units)
             fits = problem.programs(sequences, units) <= waves * at_once
