@@ -31,7 +31,7 @@ def commands(part: str, out: Path) -> dict[str, list[str]]:
             "tests-cuda": [*PYTEST, *files, "not triton"],
             **{
                 f"tests-triton-{design}": [*PYTEST, *files, f"triton and {design}"]
-                for design in ("resident", "held", "streamed", "stepwise", "tiled")
+                for design in ("resident", "held", "streamed", "wide", "stepwise", "tiled")
             },
             "tests-triton": [*PYTEST, "tests/gpu/test_triton.py"],
             "tests-other": [*PYTEST, "tests", "-m", "card", "--ignore=tests/gpu"],

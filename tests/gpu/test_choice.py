@@ -73,7 +73,7 @@ def test_faulty_designs_are_dropped_in_a_child_and_remembered(monkeypatch):
     call = a_call(form="packed")
     state = torch.get_rng_state()
     with pytest.warns(RuntimeWarning) as caught:
-        chosen = serve(chooser(monkeypatch, *DESIGNS, seconds=5), call)
+        chosen = serve(chooser(monkeypatch, *DESIGNS, seconds=10), call)
     assert torch.equal(torch.get_rng_state(), state)
     assert chosen.kernel == "right" and "triton slow" in chosen.reason
     signs = ["gradient of argument 13 is off", "crashed", "did not finish", "too many resources"]

@@ -13,7 +13,14 @@ pytest.importorskip("triton")
 EVERYWHERE = ["dprnn:resident", "pooling:tiled", "manhattan:tiled", "gemm:tf32"]
 JOBS = {
     80: [*EVERYWHERE, "bsla:streamed", "denoise:held", "lstm-options:resident", "relu:stepwise"],
-    90: [*EVERYWHERE, "sla:held", "bsla-float32:streamed", "bike:resident", "cho-options:held"],
+    90: [
+        *EVERYWHERE,
+        "sla:held",
+        "bsla-float32:streamed",
+        "bsla:wide",
+        "bike:resident",
+        "cho-options:held",
+    ],
 }
 
 

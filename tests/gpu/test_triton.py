@@ -77,14 +77,22 @@ def concurrent_programs(monkeypatch):
 
 
 @interpreted
-@pytest.mark.parametrize("design", recurrence.DESIGNS, ids=lambda design: design.name)
+@pytest.mark.parametrize("name", ["resident", "held", "streamed", "stepwise"])
 @settings(max_examples=5)
 @given(case=kernels.recurrence_cases(steps=3, batch=18, size=24))
-def test_each_design(design, case):
-    if design.name == "held":  # it refuses layers of one slice
+def test_each_design(name, case):
+    if name == "held":  # it refuses layers of one slice
         case = replace(case, hidden=case.hidden + 16)
-    with only(design):
+    with only(recurrence.design(getattr(tilings, name))):
         check_recurrence(case, "triton")
+
+
+@interpreted
+@pytest.mark.parametrize("rule", [tilings.streamed, tilings.wide])
+def test_the_largest_tiles(rule):
+    on_a_small_card = recurrence.design(lambda p: rule(p._replace(card=launch.Card(3, 1 << 16))))
+    with only(on_a_small_card):
+        check_recurrence(RecurrenceCase("gru", steps=2, batch=35, hidden=67), "triton")
 
 
 @pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell)

@@ -109,6 +109,9 @@ def _both_passes(backend: Any, call: Call, seeds: Tensors) -> dict[str, Tensor |
     backend.forward(call, outputs)
     backend.backward(call, outputs[-1], seeds, d_inputs)
     results = {f"output {i}": output for i, output in enumerate(outputs[:-1])}
+    inferred = _unset(call.allocate(False))
+    backend.forward(call, inferred)
+    results |= {f"output {i} in inference": output for i, output in enumerate(inferred[:-1])}
     return results | {f"the gradient of argument {i}": grad for i, grad in enumerate(d_inputs)}
 
 

@@ -38,7 +38,7 @@ def resident(problem: Problem) -> Tiling | str:
     """One program has all the units, and all the weights in its shared memory."""
     units, cell = block(problem.size), CELLS[problem.layer.cell]
     # Tiles of 16 sequences: the products' left sides, and what backward reads a step ahead.
-    tiles = cell.gates + cell.keeps + 3 + (2 * cell.gates + 2) * problem.layer.layer_norm
+    tiles = cell.keeps + 3 + (2 * cell.gates + 2) * problem.layer.layer_norm
     needed = (problem.blocks * units + 16 * tiles) * units * problem.itemsize
     if needed > problem.card.shared_bytes - 1024 or units > (32 if problem.scalar else 128):
         return "the recurrent weights do not fit in one program"
@@ -65,8 +65,10 @@ def _streaming(problem: Problem, stepwise: bool) -> Tiling:
     """The smallest tiles that give each processor at most one program, or else the largest."""
     shapes = SHAPES[:-1] if problem.scalar or problem.layer.layer_norm else SHAPES
     fits = (shape for shape in shapes if problem.programs(*shape[:2]) <= problem.card.processors)
-    chunk = min(16 if problem.scalar else 128 // problem.itemsize, block(problem.size))
-    return Tiling(*next(fits, shapes[-1]), chunk, hold=False, stepwise=stepwise)
+    shape = next(fits, shapes[-1])
+    chunk_bytes = 64 if problem.scalar or shape == SHAPES[-1] else 128  # more would spill
+    chunk = min(chunk_bytes // problem.itemsize, block(problem.size))
+    return Tiling(*shape, chunk, hold=False, stepwise=stepwise)
 
 
 def streamed(problem: Problem) -> Tiling | str:
@@ -77,10 +79,18 @@ def streamed(problem: Problem) -> Tiling | str:
     return tiling
 
 
+def wide(problem: Problem) -> Tiling | str:
+    """The largest streamed tile on its side: more reads of the weights, but fewer of the state."""
+    tiling = _streaming(problem, stepwise=False)
+    if tiling[:3] != SHAPES[-1] or not 1 < cdiv(problem.size, 64) <= problem.card.processors:
+        return "wide tiles are for layers that fill the card"
+    return tiling._replace(sequences=32, units=64)
+
+
 def stepwise(problem: Problem) -> Tiling | str:
     """A launch for each step, or for each of its exchanges. It takes any size."""
     return _streaming(problem, stepwise=True)
 
 
 Rule = Callable[[Problem], Tiling | str]
-RULES: list[Rule] = [resident, held, streamed, stepwise]
+RULES: list[Rule] = [resident, held, streamed, wide, stepwise]
