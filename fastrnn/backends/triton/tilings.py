@@ -84,7 +84,7 @@ def wide(problem: Problem) -> Tiling | str:
     tiling = _streaming(problem, stepwise=False)
     if tiling[:3] != SHAPES[-1] or not 1 < cdiv(problem.size, 64) <= problem.card.processors:
         return "wide tiles are for layers that fill the card"
-    return tiling._replace(sequences=32, units=64)
+    return tiling._replace(sequences=32, units=64, chunk=16)
 
 
 def stepwise(problem: Problem) -> Tiling | str:
