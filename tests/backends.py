@@ -21,10 +21,10 @@ class Target(NamedTuple):
 
     @property
     def dtypes(self):
-        """What its operators take. Triton's interpreter has no bfloat16 products."""
+        """What its operators take."""
         if self.backend == "cpu":
             return [torch.float32, torch.float64]
-        return [torch.float32, torch.float16, *[torch.bfloat16] * (not self.interpreted)]
+        return [torch.float32, torch.float16, torch.bfloat16]
 
     @contextmanager
     def serves(self):

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+os.environ.setdefault("FASTRNN_CHECK", "0")  # the tests hold every design against float64 anyway
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     torch.set_num_threads(1)
 
@@ -30,7 +32,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_exact(monkeypatch):
+def seeded_and_exact(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("FASTRNN_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     torch.manual_seed(0)
     if torch.cuda.is_available():
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
@@ -45,3 +48,20 @@ def instruction_set(request):
     module.use_instruction_set(request.param)
     yield request.param
     module.use_instruction_set(before)
+
+
+@pytest.fixture(autouse=True)
+def quick_interpreter(monkeypatch):
+    """The interpreter patches triton.language again at each call of a function, which is slow."""
+    if not importlib.util.find_spec("triton"):
+        return
+    interpreter = importlib.import_module("triton.runtime.interpreter")
+    call, patched = interpreter.InterpretedFunction.__call__, set()
+
+    def patched_once(self, *args, **kwargs):
+        if self.fn.__module__ in patched:
+            return self.rewrite()(*args, **kwargs)
+        patched.add(self.fn.__module__)
+        return call(self, *args, **kwargs)
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", patched_once)

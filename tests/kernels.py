@@ -1,7 +1,7 @@
 """Compares an op's values and gradients, on one back end, with the reference in float64."""
 
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from hypothesis import strategies as st
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import fastrnn
 from fastrnn import ops
 from fastrnn.backends import log
+from fastrnn.backends.calls.recurrence import SLOTS, Recurrence
 from fastrnn.backends.cells import CELLS
 
 # The largest error allowed, as a share of a tensor's largest value (or of 1, if that is smaller).
@@ -165,7 +166,13 @@ def manhattan_arguments(case):
 
 
 def check_recurrence(case, backend, device="cpu", dtype=torch.float32):
-    check(ops.recurrence, recurrence_arguments(case), case, backend, device, dtype, constant=[6])
+    # Rounding near the kink of a ReLU flips whole gradients, so in 16 bits units keep to a side.
+    sided = case.cell == "rnn_relu" and dtype.itemsize == 2
+    arguments = recurrence_arguments(replace(case, bias=case.bias or sided))
+    for first in range(Recurrence.first_weight, len(arguments), SLOTS) if sided else ():
+        arguments[first + 1] *= 0.05
+        arguments[first + 2] += 8 * (-1) ** torch.arange(case.hidden)
+    check(ops.recurrence, arguments, case, backend, device, dtype, constant=[6])
 
 
 def check_pooling(case, backend, device="cpu", dtype=torch.float32):

@@ -44,7 +44,7 @@ def _prefers_torch(stack: Stack) -> str | None:
         or not stack.batch
         or selection.transforming()
         or stock.lacks(stack)
-        or stack.lengths is not None
+        or not (stack.lengths is None or stack.lengths.is_cpu)  # torch packs on the host
         or (stack.training and stack.dropout and len(stack.weights) > 1)  # other masks than ours
         or (x.dtype != first.w_ih.dtype and x.dtype != torch.float16)  # cuDNN's autocast is fp16
     ):
@@ -58,8 +58,9 @@ def _prefers_torch(stack: Stack) -> str | None:
     trial = stock.detached(stack)
     leaves = [t for t in stock.tensors(trial) if t is not None and t.requires_grad]
     shapes = len(stack.weights), len(stack.weights[0]), *first.w_ih.shape, first.w_hh.shape[1]
+    form = stack.lengths is not None, stack.batch_sizes is not None, stack.batch.bit_length()
     return gpu.prefers_torch(
-        (stack.cell, *shapes, stack.batch_sizes is not None, str(x.dtype), str(first.w_ih.dtype)),
+        (stack.cell, *shapes, *form, str(x.dtype), str(first.w_ih.dtype)),
         x,
         leaves if torch.is_grad_enabled() else [],
         lambda: fused.run(trial)[0],  # type: ignore[arg-type, return-value]

@@ -46,11 +46,12 @@ def run(stack: Stack) -> Tensors:
     states, lengths = initial_states(stack), stack.lengths
     if lengths is None:
         return _kernel(stack, stack.x, stack.batch_sizes, states)
-    packed = pack_padded_sequence(stack.x, lengths.clamp(min=1).cpu(), enforce_sorted=False)
+    empty = (lengths == 0).to(stack.x.device).unsqueeze(1)  # torch runs these for a step too
+    x = stack.x.masked_fill(empty, 0)
+    packed = pack_padded_sequence(x, lengths.clamp(min=1).cpu(), enforce_sorted=False)
     ordered = [state.index_select(1, packed.sorted_indices) for state in states]  # type: ignore[arg-type]
     data, *final = _kernel(stack, packed.data, packed.batch_sizes, ordered)
     out, _ = pad_packed_sequence(PackedSequence(data, *packed[1:]), total_length=stack.x.size(0))
-    empty = (lengths == 0).to(out.device).unsqueeze(1)
     return out.masked_fill(empty, 0), *(
         first.where(empty, last.index_select(1, packed.unsorted_indices))  # type: ignore[arg-type]
         for first, last in zip(states, final, strict=True)

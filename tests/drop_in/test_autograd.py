@@ -133,9 +133,6 @@ def test_seeded_dropout_is_bitwise_repeatable(target, kind):
 @each_module
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast(target, kind, dtype):
-    if target.interpreted and dtype == torch.bfloat16:
-        pytest.skip("Triton's interpreter has no bfloat16 products")
-
     def use(module, x):
         with torch.autocast(target.device, dtype):
             result = module(x)
@@ -184,6 +181,17 @@ def test_torchs_kernel_as_a_candidate(kind, use, monkeypatch):
     x = sample(kind)
     assert fastrnn.explain(ours, x).backends == {"torch"}
     assert_all_close(trace(ours, (x,), use), trace(stock, (x,), use))
+
+
+def test_torchs_kernel_takes_lengths(monkeypatch):
+    def use(module, x):
+        return module(x, lengths=[2, 0, 3])
+
+    layer, x = fastrnn.LSTM(INPUT, 4, bidirectional=True), sample("LSTM", 3, 3)
+    x[2:, 0] = x[:, 1] = torch.nan
+    expected = trace(layer, (x,), use)
+    monkeypatch.setattr(route, "_prefers_torch", lambda stack: "it is faster")
+    assert_all_close(trace(layer, (x,), use), expected)
 
 
 @each_target

@@ -188,7 +188,6 @@ def test_another_version_starts_afresh(monkeypatch):
     assert memory.recall(CPU, "key") is None
 
 
-@pytest.mark.usefixtures("quick_interpreter")
 @pytest.mark.parametrize("dtype", list(sample.TOLERANCE))
 @pytest.mark.parametrize(
     "kind, case",

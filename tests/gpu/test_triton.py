@@ -25,7 +25,6 @@ from triton.runtime import interpreter  # noqa: E402
 from fastrnn.backends.triton import launch, plan, recurrence, tilings  # noqa: E402
 from fastrnn.backends.triton.matmul import matmul  # noqa: E402
 
-pytestmark = pytest.mark.usefixtures("quick_interpreter")
 interpreted = pytest.mark.skipif(not launch.INTERPRETED, reason="drives the interpreter")
 
 OPTIONS = dict(resets=True, input_mask=True, zoneout="mask", directions=2, steps=3, hidden=19)
