@@ -22,7 +22,7 @@ Job unpack(const pybind11::tuple& fields) {
   }
   for (size_t i = 0; i < sizeof(Job) / 8; ++i) {
     PyObject* field = PyTuple_GET_ITEM(fields.ptr(), i);
-    if (PyFloat_Check(field)) {
+    if (PyFloat_CheckExact(field)) {
       const double value = PyFloat_AS_DOUBLE(field);
       std::memcpy(&words[i], &value, 8);
     } else {

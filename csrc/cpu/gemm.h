@@ -6,7 +6,7 @@
 namespace fastrnn::cpu {
 namespace {
 
-constexpr Index kDepthBlock = 384;  // a tile's rows of A, this deep, stay in the first-level cache
+constexpr Index kDepthBlock = 512;  // a tile's rows of A, this deep, stay in the first-level cache
 
 template <class T>
 struct Product {
@@ -28,6 +28,8 @@ struct Strip {
   T* c[kTileRows];
   const T* b;
   Index depth, a_step, b_stride, panel_stride;
+  // An address to prefetch, and its strides in bytes: for each k, and for each panel.
+  Index ahead, ahead_step, ahead_panel;
 };
 
 // Holds RowCount x Vectors sums in registers. `last` covers the last vector's lanes.
@@ -47,8 +49,14 @@ FASTRNN_INLINE void tile(const Strip<T>& s, Index column, Lanes last) {
     }
   }
   const T* b = s.b + column / kPanel<T> * panel_stride;
+  Index ahead = s.ahead + column / kPanel<T> * s.ahead_panel;
+  const Index ahead_step = s.ahead_step;
 #pragma GCC unroll 2
   for (Index k = 0, end = s.depth * a_step; k != end; k += a_step, b += b_stride) {
+    if constexpr (RowCount >= 5) {
+      __builtin_prefetch(reinterpret_cast<void*>(ahead), 0, 2);
+      ahead += ahead_step;
+    }
     Vector<T> row[Vectors];
 #pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
@@ -132,10 +140,10 @@ __attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
   }
 }
 
-// Runs one block of B against all rows of A, in strips of nearly equal height. Between strips it
-// fetches a share of the next block, which would otherwise arrive while the first strip waits.
+// Runs one block of B against all rows of A, in strips of nearly equal height. Each strip fetches
+// a share of the `next` block, which would otherwise arrive while its first strip waits.
 template <class T>
-void block(const Product<T>& p, Range depth, Range columns, Range next_depth, Range next_columns) {
+void block(const Product<T>& p, Range depth, Range columns, const T* next = nullptr) {
   using Kernel = void (*)(const Strip<T>&, Range);
   static constexpr Kernel kStrips[] = {strip<1, T>, strip<2, T>, strip<3, T>,
                                        strip<4, T>, strip<5, T>, strip<6, T>};
@@ -143,12 +151,21 @@ void block(const Product<T>& p, Range depth, Range columns, Range next_depth, Ra
   const Operand<T>& b = p.b;
   const Index strips = ceil_div(p.rows, b.transposed ? 3 : kTileRows);
   const Index height = p.rows / strips, taller = p.rows % strips;
-  const Index fetched_rows = ceil_div(next_depth.size(), strips);
   const Rows<const T> start = depth.begin ? p.c : p.start;
+  // Where A is transposed, a strip takes a line of the cache for each k, unless it is gathered.
+  const bool gathers = p.a_step != 1 && depth.size() <= kDepthBlock && columns.size() > 4 * kPanel<T>;
+  alignas(kLineBytes) T gathered[8 * kDepthBlock];
   Strip<T> s;
   s.b = b.data + depth.begin * b.stride;
-  s.depth = depth.size(), s.a_step = p.a_step;
+  s.depth = depth.size(), s.a_step = gathers ? 8 : p.a_step;
   s.b_stride = b.stride, s.panel_stride = b.panel_stride;
+  s.ahead = reinterpret_cast<Index>(next ? next : s.b);
+  s.ahead_step = s.ahead_panel = 0;
+  if (next) {
+    s.ahead_step = ceil_div(kPanel<T> * sizeof(T), strips);
+    s.ahead_panel = b.panel_stride * sizeof(T);
+    s.ahead -= columns.begin / kPanel<T> * s.ahead_panel;
+  }
   for (Index index = 0, row = 0; index < strips; ++index) {
     const Index count = height + (index < taller);
     for (Index i = 0; i < count; ++i, ++row) {
@@ -156,23 +173,16 @@ void block(const Product<T>& p, Range depth, Range columns, Range next_depth, Ra
       s.c[i] = p.c[row];
       s.start[i] = depth.begin || p.has_start() ? start[row] : nullptr;
     }
-    const Kernel kernel = (b.transposed ? kDotStrips : kStrips)[count - 1];
-    if (!next_columns.size() || count < 4) {
-      kernel(s, columns);
-      continue;
+    if (gathers) {
+      constexpr Whole<T, 8> eight;
+      const T* from = s.a[0];
+      const Index step = p.a_step, count = depth.size();
+#pragma GCC unroll 4
+      for (Index k = 0; k < count; ++k) eight.store(gathered + 8 * k, eight.load(from + k * step));
+      for (Index i = 0; i < kTileRows; ++i) s.a[i] = gathered + i;
     }
-    const Index first = next_depth.begin + index * fetched_rows;
-    const Index last = min(first + fetched_rows, next_depth.end);
-    for (Index n = columns.begin, next = next_columns.begin; n < columns.end; n += kPanel<T>) {
-      if (next < next_columns.end) {
-        const T* panel = b.data + next / kPanel<T> * b.panel_stride;
-        for (Index at = first * kPanel<T>; at < last * kPanel<T>; at += kLine<T>) {
-          __builtin_prefetch(panel + at, 0, 2);
-        }
-        next += kPanel<T>;
-      }
-      kernel(s, {n, min(n + kPanel<T>, columns.end)});
-    }
+    (b.transposed ? kDotStrips : kStrips)[count - 1](s, columns);
+    s.ahead += s.ahead_step * s.depth;
   }
 }
 
@@ -182,25 +192,25 @@ __attribute__((noinline)) void multiply(const Product<T>& p) {
   if (!p.rows || !columns) return;
   const Index room = l2_bytes() / sizeof(T);
   if (p.rows <= (p.b.transposed ? 3 : kTileRows) || !depth) {  // B is read once
-    return block(p, {0, depth}, {0, columns}, {}, {});
+    return block(p, {0, depth}, {0, columns});
   }
   if (p.b.transposed) {
     const Index width = round_up(max(1, (16 << 10) / (depth * sizeof(T))), 4);
     for (Index n = 0; n < columns; n += width) {
-      block(p, {0, depth}, {n, min(n + width, columns)}, {}, {});
+      block(p, {0, depth}, {n, min(n + width, columns)});
     }
     return;
   }
-  // A block of B takes a quarter of the second-level cache.
+  // A block of B and the next take half of the second-level cache. A gradient's B is not fetched.
   const Index deep = ceil_div(depth, ceil_div(depth, kDepthBlock));
-  const Index width = round_up(room / 4 / deep, kPanel<T>);
-  const bool fetches = depth * columns > room && p.b.stride == kPanel<T>;
+  const Index width = round_up(room / (p.a_step == 1 ? 4 : 2) / deep, kPanel<T>);
+  const bool fetches = depth * columns > room && p.b.stride == kPanel<T> && p.a_step == 1;
   for (Index n = 0; n < columns; n += width) {
     for (Index k = 0; k < depth; k += deep) {
       const Index next_k = k + deep < depth ? k + deep : 0, next_n = next_k ? n : n + width;
-      const Range next_columns{min(next_n, columns), min(next_n + width, columns)};
+      const T* next = p.b.data + next_n / kPanel<T> * p.b.panel_stride + next_k * kPanel<T>;
       block(p, {k, min(k + deep, depth)}, {n, min(n + width, columns)},
-            {next_k, min(next_k + deep, depth)}, fetches ? next_columns : Range{});
+            fetches && next_n < columns ? next : nullptr);
     }
   }
 }

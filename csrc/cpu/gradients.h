@@ -20,7 +20,7 @@ class GradientWorker : public Worker<T> {
   };
 
   const RecurrenceBackward& job;
-  const Index capacity = W::chunk_tokens(kDepthBlock * 2 / 3);
+  const Index capacity = W::chunk_tokens();
   const bool shares_gradient = cell.additive && !norm;
 
   // What the time loop fills, with a row for each token of the chunk.

@@ -31,6 +31,7 @@ struct ForwardRow {
   const T *x, *r;
   const T* h;  // null if the cell's h is projected, in which case it does not look at it
   T *c, *keep, *u;
+  const T* next_keep;  // the row that comes next, to prefetch
   Zone<T> c_zone;
   T *new_h, *also_new_h;  // the second may be null
 };
@@ -38,7 +39,7 @@ struct ForwardRow {
 template <class T>
 struct BackwardRow {
   Index hidden;
-  const T *keep, *h;
+  const T *keep, *next_keep, *h;
   const T* u;  // the link's result, or null if there is no link
   const T *d_new_h, *d_cell;
   Zone<T> c_zone;
@@ -70,11 +71,19 @@ struct Pointwise {
     for (int j = 0; j < Count; ++j) lanes.store(to + j * stride, from[j]);
   }
 
+  // Saved rows come from memory, in pieces too short for the hardware's prefetcher. The previous h
+  // lies just past the keeps.
+  static FASTRNN_INLINE void prefetch(const T* keep, Index stride) {
+#pragma GCC unroll 8
+    for (int j = 0; j <= Cell::keeps; ++j) __builtin_prefetch(keep + j * stride);
+  }
+
   // Up to the link: writes keep, u and the new c.
   static void open(const ForwardRow<T>& given, Range units) {
     const ForwardRow<T> row = given;
     for_vectors<T>(units, [&](Index i, auto lanes) FASTRNN_LAMBDA {
       V x[Cell::gates], r[Cell::gates], keep[Cell::keeps];
+      if (row.next_keep) prefetch(row.next_keep + i, row.hidden);
       load_all<Cell::gates>(lanes, row.x + i, row.hidden, x);
       load_all<Cell::direct_gates>(lanes, row.r + i, row.hidden, r);
       const V c = Cell::memory ? lanes.load(row.c + i) : V{};
@@ -123,6 +132,7 @@ struct Pointwise {
     const BackwardRow<T> row = given;
     for_vectors<T>(units, [&](Index i, auto lanes) FASTRNN_LAMBDA {
       V keep[Cell::keeps], dx[Cell::gates], dr[Cell::gates], dh{}, dc{}, kept_dc{};
+      if (row.next_keep) prefetch(row.next_keep + i, row.hidden);
       load_all<Cell::keeps>(lanes, row.keep + i, row.hidden, keep);
       const V h = load_or_zero(lanes, row.h, i), inner = Cell::inner(keep, h);
       const V u = row.u ? lanes.load(row.u + i) : inner;

@@ -91,7 +91,8 @@ class BackwardWorker : public GradientWorker<T> {
     }
     if (linked) cross_link(t, count, first);
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
-      const BackwardRow<T> row = view(t, i, first);
+      BackwardRow<T> row = view(t, i, first);
+      row.next_keep = W::next_saved_row(job.saved, step, -1, i, count);
       if (W::gemm_link && job.input_mask) W::apply_mask(du[i], du[i], i, columns);
       cell.grad(row, columns);
       if (W::gemm_link && job.input_mask) W::apply_mask(row.inner, row.inner, i, columns);
@@ -112,6 +113,7 @@ class BackwardWorker : public GradientWorker<T> {
     T* factor = W::gemm_link || projected ? W::link_input[first + i] : nullptr;
     return {hidden,
             saved,
+            nullptr,
             projected ? nullptr : saved + job.layout.h,
             linked ? saved + job.layout.u : nullptr,
             d_fresh[i],

@@ -81,7 +81,7 @@ class ForwardWorker : Worker<T> {
   };
 
   const RecurrenceForward& job;
-  const Index capacity = W::chunk_tokens(192);
+  const Index capacity = W::chunk_tokens();
   const bool linked = W::gemm_link || W::norm_link;
   const bool copies_h = plan.members > 1 || job.input_mask;
   const bool mixes_h = projected || job.zone_mask || job.zoneout;
@@ -132,14 +132,16 @@ class ForwardWorker : Worker<T> {
   Index advance(Index step, Rows<T> x) {
     const Index t = W::time(step), count = W::running(step);
     const Rows<T> in = h_in[step % 2];
-    if (job.resets || job.saved || copies_h) enter(t, count, in);
+    if (job.resets || (job.saved && projected) || copies_h) enter(t, count, in);
     sync();
     const Index live = job.h0 ? count : min(count, W::running(step - 1));
     multiply_blocks(hh, count, live, in, weights.b_hh, r_gates);
     sync_if_rows_are_owned();
 
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
-      const ForwardRow<T> row = view(t, i, x);
+      ForwardRow<T> row = view(t, i, x);
+      row.next_keep = W::next_saved_row(job.saved, step, 1, i, count);
+      if (job.saved && !projected) copy<T>(row.keep + job.layout.h, h[i], columns);
       if (norm) normalise_gates(t, i, x[i]);
       cell.open(row, columns);
       if (job.cells) copy<T>(W::result(job.cells, t, i, hidden), c[i], columns);
@@ -160,19 +162,17 @@ class ForwardWorker : Worker<T> {
     T* keep = job.saved ? W::saved_row(job.saved, t, i) : keeps[i];
     T* to = projected ? u[i] : mixes_h ? new_h[i] : h[i];
     T* out = mixes_h || !job.out ? nullptr : W::result(job.out, t, i, width);
-    return {hidden, x[i], r_gates[i], projected ? nullptr : h[i],
-            c[i],   keep, u[i],       W::zone(t, i, width),
-            to,     out};
+    return {hidden, x[i], r_gates[i], projected ? nullptr : h[i], c[i], keep, u[i], nullptr, W::zone(t, i, width), to, out};
   }
 
-  // Resets the state, saves it, and makes the recurrent input of it.
+  // Resets the state, and makes the recurrent input of it. A projected h is saved here.
   void enter(Index t, Index count, Rows<T> in) {
     each_row(count, outputs, width, [&](Index i, Range columns) {
       if (W::is_reset(t, i)) {
         clear(h[i], columns);
         if (cell.memory) clear(c[i], norm ? Range{0, hidden} : units);
       }
-      if (job.saved) copy<T>(W::saved_row(job.saved, t, i) + job.layout.h, h[i], columns);
+      if (job.saved && projected) copy<T>(W::saved_row(job.saved, t, i) + job.layout.h, h[i], columns);
       if (job.input_mask) {
         W::apply_mask(in[i], h[i], i, columns);
       } else if (copies_h) {

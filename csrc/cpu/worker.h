@@ -32,7 +32,11 @@ struct Layer {
 
   // Steps are taken in chunks, so that the products which need no recurrence are large enough to
   // be efficient, yet small enough to stay in the cache. This is the most tokens in one.
-  Index chunk_tokens(Index wanted) const { return min(plan.tokens, max(plan.sequences, wanted)); }
+  // Weights that outgrow the cache are fetched again for each chunk, and so want longer ones.
+  Index chunk_tokens() const {
+    const Index weight_bytes = cell.gates * most_owned(hidden) * (job.input + width) * sizeof(T);
+    return min(plan.tokens, max(plan.sequences, weight_bytes <= l2_bytes() ? 96 : 256));
+  }
 
   Range norm_group(Index group) const {
     const Index split = cell.norm_split * hidden;
@@ -143,6 +147,13 @@ class Worker : public Layer<T> {
 
   T* saved_row(const void* saved, Index t, Index i) const {
     return offset(saved, (direction * job.rows + row(t, i)) * job.layout.size);
+  }
+
+  // The row that is visited after row i of `count`, if steps go by `stride`.
+  T* next_saved_row(const void* saved, Index step, Index stride, Index i, Index count) const {
+    if (i + 1 < count) return saved_row(saved, time(step), i + 1);
+    step += stride;
+    return step >= 0 && step < steps ? saved_row(saved, time(step), 0) : nullptr;
   }
 
   bool is_reset(Index t, Index i) const {

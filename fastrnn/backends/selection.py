@@ -93,7 +93,7 @@ def run(name: str, direction: str, call: Call, *buffers: object) -> None:
         getattr(cpu, op)(call, *buffers)
         if log.open_records:
             reason = "the tensors are on the CPU" if name == AUTO else "it was forced"
-            log.note(log.Choice(op, "cpu", cpu.describe(call), reason))
+            log.note(log.Choice(op, "cpu", cpu.describe(call.x), reason))
     elif name == "cpu":
         raise RuntimeError(f"the cpu back end cannot run this call: it is on {call.x.device}")
     else:

@@ -1,5 +1,6 @@
 """LSTMCell, GRUCell and RNNCell."""
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -7,6 +8,9 @@ from torch import Tensor, nn
 from fastrnn import functional
 from fastrnn.backends.calls import Weights
 from fastrnn.nn.twin import NORM_NAMES, Twin
+from fastrnn.ops import streaming
+
+_NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
 class _Cell(Twin, nn.RNNCellBase):
@@ -17,9 +21,19 @@ class _Cell(Twin, nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: functional.State | None = None) -> Any:
         """Return the state after one step, as torch.nn's cell does."""
-        norms = [getattr(self, name) for name in NORM_NAMES] if self.layer_norm else ()
-        weights = Weights(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh, None, *norms)
-        return functional.recurrent_step(self.cell, input, hx, weights)
+        own = self._parameters  # much quicker than an attribute, where it has the name
+        flat: list[Any] = [own[name] if name in own else getattr(self, name) for name in _NAMES]
+        if self.layer_norm:
+            flat += [None, *(getattr(self, name) for name in NORM_NAMES)]
+        elif streaming.applies(input):
+            given = flat[:2] if flat[2] is flat[3] is None else flat
+            return streaming.run(
+                self.cell, 0, input, hx, given, partial(self._run, input, hx, flat)
+            )
+        return self._run(input, hx, flat)
+
+    def _run(self, input: Tensor, hx: functional.State | None, flat: list[Any]) -> Any:
+        return functional.recurrent_step(self.cell, input, hx, Weights(*flat))
 
 
 class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]

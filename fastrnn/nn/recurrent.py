@@ -1,5 +1,6 @@
 """LSTM, GRU and RNN."""
 
+from functools import partial
 from operator import is_
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from fastrnn import functional
 from fastrnn.backends.calls import Weights
 from fastrnn.nn.twin import NORM_NAMES, Twin
-from fastrnn.ops import arguments
+from fastrnn.ops import arguments, streaming
 from fastrnn.ops.arguments import Lengths
 
 
@@ -48,11 +49,39 @@ class _Layer(Twin, nn.RNNBase):
             state is zeroed before that step.
         cell_states: also return the last layer's cell state at every step (LSTM only).
         """
+        flat = self._current_weights()
+        if (
+            lengths is resets is cell_states is None
+            and streaming.applies(input)
+            and self._takes_a_plain_step(input)  # type: ignore[arg-type]
+        ):
+            usual = partial(self._run, input, hx, flat)
+            return streaming.run(self.cell, self.num_layers, input, hx, flat, usual)  # type: ignore[arg-type]
+        return self._run(input, hx, flat, lengths, resets, bool(cell_states))
+
+    def _takes_a_plain_step(self, x: Tensor) -> bool:
+        random = self.dropout or self.recurrent_dropout or self.weight_dropout
+        return (
+            x.dim() > 1
+            and x.shape[-2 if self.batch_first else 0] == 1
+            and not (self.bidirectional or self.proj_size or self.layer_norm or self.zoneout)
+            and not (self.training and random)
+        )
+
+    def _run(
+        self,
+        input: Tensor | PackedSequence,
+        hx: functional.State | None,
+        flat: list[Any],
+        lengths: Lengths | None = None,
+        resets: Tensor | PackedSequence | None = None,
+        cell_states: bool = False,
+    ) -> Any:
         return functional.recurrent(
             self.cell,
             input,
             hx,
-            self._weights(),
+            self._grouped(flat),
             lengths=lengths,
             resets=resets,
             batch_first=self.batch_first,
@@ -61,21 +90,22 @@ class _Layer(Twin, nn.RNNBase):
             recurrent_dropout=self.recurrent_dropout,
             weight_dropout=self.weight_dropout,
             zoneout=self.zoneout,
-            cell_states=bool(cell_states),
+            cell_states=cell_states,
         )
 
     def _suffixes(self) -> list[str]:
         ends = ("", "_reverse") if self.bidirectional else ("",)
         return [f"_l{layer}{end}" for layer in range(self.num_layers) for end in ends]
 
-    def _weights(self) -> list[list[Weights]]:
+    def _current_weights(self) -> list[Any]:
         names = self._flat_weights_names
-        flat: list[Any] = self._flat_weights
         if torch.compiler.is_compiling():
-            flat = [getattr(self, name) for name in names]
-        elif not all(map(is_, flat, map(self._parameters.get, names))):
+            return [getattr(self, name) for name in names]
+        if not all(map(is_, self._flat_weights, map(self._parameters.get, names))):
             self._update_flat_weights()  # as torch.nn does; slow, and seldom needed
-            flat = self._flat_weights
+        return self._flat_weights
+
+    def _grouped(self, flat: list[Any]) -> list[list[Weights]]:
         directions = 2 if self.bidirectional else 1
         count = len(flat) // (self.num_layers * directions)
         groups = [flat[i : i + count] for i in range(0, len(flat), count)]

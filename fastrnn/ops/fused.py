@@ -16,7 +16,7 @@ _ORDINARY = frozenset(
 )
 
 
-def _unobserved(args: Sequence[Any]) -> bool:
+def unobserved(args: Sequence[Any]) -> bool:
     """Whether nothing needs to see this call as an operator: no mode and no tensor subclass."""
     return (
         _ORDINARY.issuperset(map(type, args))
@@ -65,7 +65,7 @@ class FusedOp:
                 self._note_reference("forward", reason)
             return self._run_reference(call)
         backend = selection.forced.name
-        if torch.compiler.is_compiling() or not _unobserved(args):
+        if torch.compiler.is_compiling() or not unobserved(args):
             save = torch.is_grad_enabled() and any(
                 isinstance(arg, Tensor) and arg.requires_grad for arg in args
             )
@@ -105,7 +105,7 @@ class FusedOp:
     ) -> Tensors:
         call = self.kind(*args)
         d_inputs = [
-            arg.new_empty(arg.shape) if need else None
+            torch.empty_like(arg, memory_format=torch.contiguous_format) if need else None
             for arg, need in zip(args, needs, strict=False)  # the dispatcher drops trailing Nones
         ]
         if real and call.batch:
@@ -171,7 +171,7 @@ class FusedOp:
                 args = [a.view_as(a) if need else a for a, need in zip(args, needs, strict=True)]
                 outputs = self._run_reference(self.kind(*args))
             return None, None, *differentiate(outputs, d_outputs, args, needs)
-        if ctx.eager and _unobserved((*args, *d_outputs)):
+        if ctx.eager and unobserved((*args, *d_outputs)):
             return None, None, *self._backward(True, ctx.backend, saved, d_outputs, needs, args)
         if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
             saved = self.forward_op(ctx.backend, True, *args)[-1]

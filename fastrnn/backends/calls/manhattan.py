@@ -34,4 +34,4 @@ class Manhattan(Call):
         self.expect_weight("bias", bias, ())
 
     def allocate(self, save: bool) -> Tensors:
-        return self.x.new_empty((self.batch,)), None
+        return self.x.new_empty(self.batch), None

@@ -41,7 +41,7 @@ class Pooling(Call):
     def allocate(self, save: bool) -> Tensors:
         new = self.x.new_empty
         return (
-            new((self.batch, self.dim)),
-            new((self.batch, self.steps)),
-            new((self.batch * self.steps * (self.units + 1),)) if save else None,
+            new(self.batch, self.dim),
+            new(self.batch, self.steps),
+            new(self.batch * self.steps * (self.units + 1)) if save else None,
         )

@@ -1,5 +1,6 @@
 """One recurrent layer, in one or both directions."""
 
+from operator import is_
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,7 @@ class Weights(NamedTuple):
 
 
 SLOTS = len(Weights._fields)
+_NONES = (None,) * SLOTS
 
 
 class SavedLayout(NamedTuple):
@@ -154,7 +156,7 @@ class Recurrence(Call):
                 self.expect_weight("bias_ih", w.b_ih, (rows,))
             if w.b_hh is not None:
                 self.expect_weight("bias_hh", w.b_hh, (rows,))
-            if self.projected or self.layer_norm or any(t is not None for t in w[4:]):
+            if self.projected or self.layer_norm or not all(map(is_, w[4:], _NONES)):
                 self._expect_extras(w)
 
     def _expect_extras(self, w: Weights) -> None:
@@ -206,9 +208,9 @@ class Recurrence(Call):
     def allocate(self, save: bool) -> Tensors:
         new, directions = self.x.new_empty, self.directions
         return (
-            None if self.single_step else new((*self.lead, directions * self.width)),
-            new((*self.state_lead, self.width)),
-            new((*self.state_lead, self.hidden)) if self.cell.memory else None,
-            new((*self.lead, directions * self.hidden)) if self.cell_states else None,
-            new((directions, self.rows, self.layout.size)) if save else None,
+            None if self.single_step else new(*self.lead, directions * self.width),
+            new(*self.state_lead, self.width),
+            new(*self.state_lead, self.hidden) if self.cell.memory else None,
+            new(*self.lead, directions * self.hidden) if self.cell_states else None,
+            new(directions, self.rows, self.layout.size) if save else None,
         )
