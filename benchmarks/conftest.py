@@ -15,6 +15,11 @@ def pytest_addoption(parser):
     parser.addoption("--chart", type=Path, help="draw the layers' ratios in this image file")
 
 
+def pytest_collection_modifyitems(items):
+    # The BSLA step changes the process's allocator for good, so it comes last.
+    items.sort(key=lambda item: item.name == "test_bsla_step")
+
+
 @pytest.fixture
 def full(request):
     return request.config.getoption("--full")
@@ -29,7 +34,8 @@ def report(benchmark):
     """
 
     def add(table, row, result, **columns):
-        REPORT.add(table, row, result, **columns)
+        if table:
+            REPORT.add(table, row, result, **columns)
         clock = iter([0.0, result.seconds["fastrnn"]])
         benchmark.group, benchmark._timer = table, lambda: next(clock)
         benchmark.extra_info.update(result.seconds, ratio=result.ratio)
@@ -39,7 +45,7 @@ def report(benchmark):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if not REPORT.tables:
+    if not (REPORT.tables or REPORT.notes):
         return
     text = REPORT.markdown()
     terminalreporter.write_sep("=", "fastrnn beside its peers")

@@ -75,6 +75,6 @@ def test_cell(report, kind, size, batch, train, platform):
             layer = getattr(torch.nn, kind)(size, size)
             layer.load_state_dict({f"{k}_l0": v for k, v in stock.state_dict().items()})
             contenders |= peers.runtimes(layer, x[None], layer(x[None])[1])
-        result = layers.race(contenders, platform.dtype, SECONDS, 0.05 * (len(contenders) > 2))
+        result = layers.race(contenders, platform.dtype, SECONDS, settle=len(contenders) > 2)
     row = f"{kind}Cell {size}, batch {batch}, {'training' if train else 'inference'}"
     report(f"Cells, {platform}", row, result)

@@ -153,7 +153,7 @@ def attention_pooling(
     sizes = None if lengths is None else arguments.lengths(lengths)
     precision = Precision(x, weight) if Precision.needed(x, weight) else None
     if query is None:
-        shift = bias.expand(x.shape[0], -1)
+        shift = bias
     elif query_weight is None:
         raise ValueError("a query needs weights of its own: give AttentionPooling a query_dim")
     elif not torch.jit.is_tracing() and query.shape != (x.shape[0], query_weight.shape[1]):

@@ -34,7 +34,9 @@ def commands(part: str, out: Path) -> dict[str, list[str]]:
                 for design in ("resident", "held", "streamed", "wide", "stepwise", "tiled")
             },
             "tests-triton": [*PYTEST, "tests/gpu/test_triton.py"],
-            "tests-other": [*PYTEST, "tests", "-m", "card", "--ignore=tests/gpu"],
+            "tests-cuda-designs": [*PYTEST, "tests/cuda", "-m", "card"],
+            "tests-drop-in": [*PYTEST, "tests/drop_in", "tests/test_options.py", "-k", "cuda"],
+            "tests-pairs": [*PYTEST, "tests/text"],
         }
     if part == "sanitizer":
         small = [*PYTEST, "tests/gpu/test_card.py", "-k", "small"]

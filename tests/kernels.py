@@ -155,7 +155,8 @@ def pooling_arguments(case):
         x[torch.arange(case.steps) >= lengths.unsqueeze(1)] = float("nan")
     weight = _normal(case.units, case.dim) / case.dim**0.5
     vector = _normal(case.units) * 2 / case.units**0.5
-    return [x, lengths, weight, _normal(case.batch, case.units), vector]
+    shift = _normal(case.batch, case.units) if case.seed % 2 else _normal(case.units)
+    return [x, lengths, weight, shift, vector]
 
 
 def manhattan_arguments(case):

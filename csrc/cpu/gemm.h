@@ -153,7 +153,8 @@ void block(const Product<T>& p, Range depth, Range columns, const T* next = null
   const Index height = p.rows / strips, taller = p.rows % strips;
   const Rows<const T> start = depth.begin ? p.c : p.start;
   // Where A is transposed, a strip takes a line of the cache for each k, unless it is gathered.
-  const bool gathers = p.a_step != 1 && depth.size() <= kDepthBlock && columns.size() > 4 * kPanel<T>;
+  const bool gathers =
+      p.a_step != 1 && depth.size() <= kDepthBlock && columns.size() > 4 * kPanel<T>;
   alignas(kLineBytes) T gathered[8 * kDepthBlock];
   Strip<T> s;
   s.b = b.data + depth.begin * b.stride;

@@ -54,9 +54,10 @@ struct RecurrenceBackward : Recurrence {
 
 struct Pooling : Header {
   Index dim, units;
-  Strided x, shift;
+  Strided x;
+  Index shift_stride;  // 0 if all sequences share one shift
   const Index* lengths;
-  const void *weight, *vector;
+  const void *weight, *shift, *vector;
 };
 
 struct PoolingForward : Pooling {

@@ -37,15 +37,11 @@ class ManhattanKernel {
     will_fill(job.d_y, job.batch * job.steps * job.dim * sizeof(T));
     with_scratch(carve, [&] {
       for (Index task = 0; task < kernel.tasks; ++task) clear(d_weights[task], features);
-      kernel.each_pair(similarity, [&](Index task, Index b, const T* values) {
+      kernel.each_pair(similarity, [&](Index task, Index b, T* values) {
         add(d_weights[task], values, features, d_logit(b));
         kernel.pair_grad(job, b, values, d_logit(b));
       });
-      if (T* d_weight = static_cast<T*>(job.d_weight)) {
-        clear(d_weight, features);
-        for (Index task = 0; task < kernel.tasks; ++task)
-          add<T>(d_weight, d_weights[task], features);
-      }
+      add_rows<T>(job.d_weight, d_weights, kernel.tasks, job.dim);
     });
     double d_bias = 0;
     for (Index b = 0; b < job.batch; ++b) d_bias += d_logit(b);
@@ -78,7 +74,8 @@ class ManhattanKernel {
           const bool last = t == job.steps - 1;
           for_vectors<T>({0, job.dim}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
             const Vector<T> gap = lanes.load(x + i) - lanes.load(y + i);
-            Vector<T> exponent = gap < 0 ? gap : -gap;
+            auto exponent =
+                (Vector<T>)((Vector<Bits<T>>)gap | Bits<T>{1} << (8 * sizeof(T) - 1));  // -|gap|
             if (t) exponent += lanes.load(values + i);
             lanes.store(values + i, last ? Activations<T>::exp(exponent) : exponent);
           });
@@ -88,16 +85,19 @@ class ManhattanKernel {
     });
   }
 
-  void pair_grad(const ManhattanBackward& call, Index b, const T* similarity, T d_logit) const {
+  // Overwrites the similarities.
+  void pair_grad(const ManhattanBackward& call, Index b, T* values, T d_logit) const {
     const T* w = weight;
+    for_vectors<T>({0, job.dim}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
+      lanes.store(values + i, d_logit * lanes.load(w + i) * lanes.load(values + i));
+    });
     for (Index t = 0; t < job.steps; ++t) {
       const T *x = at(job.x, b, t), *y = at(job.y, b, t);
       const Index row = (b * job.steps + t) * job.dim;
       T *d_x = static_cast<T*>(call.d_x), *d_y = static_cast<T*>(call.d_y);
       for_vectors<T>({0, job.dim}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
-        const Vector<T> gap = lanes.load(x + i) - lanes.load(y + i), one = splat<T>(1);
-        const Vector<T> sign = gap > 0 ? one : gap < 0 ? -one : Vector<T>{};
-        const Vector<T> grad = sign * d_logit * lanes.load(w + i) * lanes.load(similarity + i);
+        const Vector<T> gap = lanes.load(x + i) - lanes.load(y + i), slope = lanes.load(values + i);
+        const Vector<T> grad = (gap < 0 ? Vector<T>{} : slope) - (gap > 0 ? Vector<T>{} : slope);
         if (d_x) lanes.store(d_x + row + i, -grad);
         if (d_y) lanes.store(d_y + row + i, grad);
       });

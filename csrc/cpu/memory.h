@@ -28,6 +28,14 @@ struct Rows {
   operator Rows<const T>() const { return {data, stride, list, column}; }
 };
 
+// Writes the sum of `count` rows to `total`, if that is wanted.
+template <class T>
+void add_rows(void* total, Rows<const T> rows, Index count, Index size) {
+  if (!total) return;
+  copy(static_cast<T*>(total), rows[0], {0, size});
+  for (Index i = 1; i < count; ++i) add(static_cast<T*>(total), rows[i], {0, size});
+}
+
 // Hands out consecutive pieces of a block. Without a block, it measures what they need.
 struct Arena {
   char* block = nullptr;

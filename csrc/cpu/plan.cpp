@@ -10,7 +10,7 @@ namespace fastrnn::cpu {
 namespace {
 
 // Rough costs, in cycles. Only their ratios matter.
-constexpr double kWakePool = 6000;
+constexpr double kWakePool = 40000;
 constexpr double kBarrier = 300, kBarrierPerMember = 30;
 constexpr double kGateVector = 20;  // one gate's pointwise work, for a vector of units
 constexpr double kL2Rate = 28, kL3Rate = 14, kOtherCoreRate = 8;  // bytes a cycle

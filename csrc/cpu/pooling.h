@@ -114,7 +114,7 @@ class PoolingKernel {
   }
 
   T score(const T* hidden, Index b, T* saved) const {
-    const T *shift = static_cast<const T*>(job.shift.data) + b * job.shift.inner, *v = vector;
+    const T *shift = static_cast<const T*>(job.shift) + b * job.shift_stride, *v = vector;
     Vector<T> total{};
     for_vectors<T>({0, units}, [&](Index i, auto lanes) FASTRNN_LAMBDA {
       const Vector<T> value = Activations<T>::tanh(lanes.load(hidden + i) + lanes.load(shift + i));
@@ -157,19 +157,24 @@ class PoolingKernel {
     will_fill(d_weight, units * dim * sizeof(T));
     with_scratch(carve, [&] {
       list_tokens();
-      for (Index task = 0; task < row_tasks; ++task) clear(d_vectors[task], {0, units});
+      for (Index task = 0; task < row_tasks; ++task) {
+        clear(d_vectors[task], {0, units});
+        clear(d_shifts[task], {0, units});
+      }
       each_sequence([&](Index task, Index b) {
         const Index first = first_token[b];
-        T* d_shift = call.d_shift ? static_cast<T*>(call.d_shift) + b * units : d_shifts[task];
+        T* d_shift = d_shifts[task];
+        if (call.d_shift && job.shift_stride) {
+          d_shift = static_cast<T*>(call.d_shift) + b * units;
+          clear(d_shift, {0, units});
+        }
         sequence_grad(call, b, d_alpha + first, d_hidden.from(first), d_shift, d_vectors[task]);
-        for (Index t = 0; d_x && t < length(b); ++t)
+        for (Index t = 0; d_x && t < length(b); ++t) {
           d_x_rows[first + t] = d_x + (b * steps + t) * dim;
+        }
       });
-      if (T* d_vector = static_cast<T*>(call.d_vector)) {
-        clear(d_vector, {0, units});
-        for (Index task = 0; task < row_tasks; ++task)
-          add<T>(d_vector, d_vectors[task], {0, units});
-      }
+      add_rows<T>(call.d_vector, d_vectors, row_tasks, units);
+      if (!job.shift_stride) add_rows<T>(call.d_shift, d_shifts, row_tasks, units);
       const Operand<T> weight = d_x ? prepare(form, dim, buffer) : Operand<T>{};
       parallel(threads, gemm_tasks, [&](Index task) {
         const Range own = share(d_x ? tokens : 0, task, gemm_tasks);
@@ -201,7 +206,6 @@ class PoolingKernel {
                    (d_weights ? d_weights[b * steps + t] : 0);
       mean += alpha[t] * d_alpha[t];
     }
-    clear(d_shift, {0, units});
     for (Index t = 0; t < length(b); ++t) {
       const T d_score = alpha[t] * (d_alpha[t] - mean), *squashed = saved + (b * steps + t) * units;
       T* to = d_hidden[t];
@@ -215,8 +219,11 @@ class PoolingKernel {
     }
     for (Index t = 0; call.d_x && t < steps; ++t) {
       T* d_x = static_cast<T*>(call.d_x) + (b * steps + t) * dim;
-      clear(d_x, {0, dim});
-      if (d_pooled && t < length(b)) add(d_x, d_pooled, {0, dim}, alpha[t]);
+      const bool weighted = d_pooled && t < length(b);
+      const T share = weighted ? alpha[t] : 0;
+      for_vectors<T>({0, dim}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
+        lanes.store(d_x + i, weighted ? share * lanes.load(d_pooled + i) : Vector<T>{});
+      });
     }
   }
 };

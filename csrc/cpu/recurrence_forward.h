@@ -162,7 +162,9 @@ class ForwardWorker : Worker<T> {
     T* keep = job.saved ? W::saved_row(job.saved, t, i) : keeps[i];
     T* to = projected ? u[i] : mixes_h ? new_h[i] : h[i];
     T* out = mixes_h || !job.out ? nullptr : W::result(job.out, t, i, width);
-    return {hidden, x[i], r_gates[i], projected ? nullptr : h[i], c[i], keep, u[i], nullptr, W::zone(t, i, width), to, out};
+    return {hidden, x[i], r_gates[i], projected ? nullptr : h[i], c[i],
+            keep,   u[i], nullptr,    W::zone(t, i, width),       to,
+            out};
   }
 
   // Resets the state, and makes the recurrent input of it. A projected h is saved here.
@@ -172,7 +174,8 @@ class ForwardWorker : Worker<T> {
         clear(h[i], columns);
         if (cell.memory) clear(c[i], norm ? Range{0, hidden} : units);
       }
-      if (job.saved && projected) copy<T>(W::saved_row(job.saved, t, i) + job.layout.h, h[i], columns);
+      if (job.saved && projected)
+        copy<T>(W::saved_row(job.saved, t, i) + job.layout.h, h[i], columns);
       if (job.input_mask) {
         W::apply_mask(in[i], h[i], i, columns);
       } else if (copies_h) {

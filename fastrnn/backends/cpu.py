@@ -90,8 +90,8 @@ def _pooling(call: Pooling, pointers: Pointers) -> tuple[int, ...]:
         call.dim,
         call.units,
         *pointers.rows(call.x),
-        *pointers.rows(call.shift),
-        *pointers.dense(call.lengths, call.weight, call.vector),
+        call.units if call.shift.dim() == 2 else 0,
+        *pointers.dense(call.lengths, call.weight, call.shift, call.vector),
     )
 
 

@@ -27,7 +27,7 @@ def pooling_formula(
     if lengths is not None:
         real = real_steps(lengths, x.size(1), x.device)
         x = x.masked_fill(~real.unsqueeze(2), 0.0)
-    scores = torch.tanh(F.linear(x, weight) + shift.unsqueeze(1)) @ vector
+    scores = torch.tanh(F.linear(x, weight) + shift.unsqueeze(-2)) @ vector
     if real is None or lengths is None:
         weights = scores.softmax(1)
     else:

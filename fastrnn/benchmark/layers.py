@@ -90,7 +90,7 @@ def runner(
 
 
 def race(
-    contenders: timing.Contenders, dtype: torch.dtype, seconds: float, pause: float = 0.0
+    contenders: timing.Contenders, dtype: torch.dtype, seconds: float, settle: bool = False
 ) -> Result:
     """Check that each contender named after a peer agrees with ours, then time them all."""
     with log.record() as choices:
@@ -103,7 +103,7 @@ def race(
             if not (mine - theirs).norm() <= tolerance * theirs.norm():
                 raise RuntimeError(f"fastrnn and {name} give different results")
     served_by = ", ".join(sorted({choice.backend for choice in choices}))
-    return Result(timing.medians(contenders, seconds, pause=pause), served_by)
+    return Result(timing.medians(contenders, seconds, settle=settle), served_by)
 
 
 def measure(
@@ -146,4 +146,4 @@ def measure(
         others = {}
         if runtimes and device == "cpu" and dtype == torch.float32:
             others = peers.runtimes(stock, x, stock(x)[1] if work.steps == 1 else None)
-        return race(contenders | others, dtype, seconds, pause=0.05 if others else 0.0)
+        return race(contenders | others, dtype, seconds, settle=bool(others))

@@ -11,7 +11,11 @@ Contenders = Mapping[str, Callable[[], object]]
 _BURST = 0.03  # seconds for which one contender runs before the next has its turn
 
 
-def _per_call(run: Callable[[], object], calls: int) -> float:
+def _per_call(run: Callable[[], object], calls: int, depth: int = 0) -> float:
+    # At a few depths of its stack, CPython maps and unmaps memory on every call, which costs tens
+    # of microseconds. Rounds run at different depths, so that the median is free of that.
+    if depth:
+        return _per_call(run, calls, depth - 1)
     start = time.perf_counter()
     for _ in range(calls):
         run()
@@ -20,13 +24,21 @@ def _per_call(run: Callable[[], object], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def _wait_for_idle_threads() -> None:
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.001:
+            return
+
+
 def medians(
-    contenders: Contenders, seconds: float = 2.0, rounds: int = 3, pause: float = 0.0
+    contenders: Contenders, seconds: float = 2.0, rounds: int = 3, settle: bool = False
 ) -> dict[str, float]:
     """Return each contender's median seconds per call, host time included.
 
-    They take turns for about `seconds` in all, and `rounds` times at least. `pause` lets a library
-    with a thread pool of its own stop spinning before the next contender starts.
+    They take turns for about `seconds` in all, and `rounds` times at least. With `settle`, a
+    library's own thread pool has stopped spinning before the next contender starts.
     """
     calls = {}
     for name, run in contenders.items():
@@ -37,10 +49,11 @@ def medians(
     while rounds > 0 or time.perf_counter() < end:
         rounds -= 1
         for name, run in contenders.items():
-            time.sleep(pause)
+            if settle:
+                _wait_for_idle_threads()
             if calls[name] > 2:
                 _per_call(run, 1)  # wakes its threads, and refills the caches
-            samples[name].append(_per_call(run, calls[name]))
+            samples[name].append(_per_call(run, calls[name], len(samples[name]) % 5 * 20))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

@@ -8,19 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_LEVELS = 1 << 16
+from fastrnn.ops.masks import dropout_mask
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """`F.dropout` with `p` rounded to a multiple of 1/65536, and scaled for the rounded value."""
-    dropped = round(p * _LEVELS)
-    if not training or inplace or not 0 < dropped < _LEVELS:
+    """`F.dropout` with `p` rounded to a multiple of 1/65536."""
+    if not training or inplace or not 0 < p < 1:
         return F.dropout(input, p, training, inplace)
-    count = input.numel()
-    words = torch.empty((count + 3) // 4, dtype=torch.int64, device=input.device)
-    levels = words.random_(-(1 << 63), None).view(torch.int16)[:count].view(input.shape)
-    keep = (levels >= dropped - _LEVELS // 2).view(torch.uint8)
-    return input * keep.to(input.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+    return input * dropout_mask(input.shape, p, input)
 
 
 def attention(

@@ -62,7 +62,7 @@ class _Layer(Twin, nn.RNNBase):
     def _takes_a_plain_step(self, x: Tensor) -> bool:
         random = self.dropout or self.recurrent_dropout or self.weight_dropout
         return (
-            x.dim() > 1
+            x.ndim > 1
             and x.shape[-2 if self.batch_first else 0] == 1
             and not (self.bidirectional or self.proj_size or self.layer_norm or self.zoneout)
             and not (self.training and random)

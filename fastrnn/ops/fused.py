@@ -1,6 +1,7 @@
 """Turns a kind of call into a differentiable operator."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -35,6 +36,7 @@ class FusedOp:
     def __init__(self, kind: type[Call], reference: Callable[[Any], Tensors]) -> None:
         self.kind: Callable[..., Call] = kind
         self.name, self.results, self.reference = kind.name, kind.results, reference
+        self.constants = kind.constants
         outputs = ", ".join(["Tensor"] * (kind.results + 1))
         self.forward_op = self._define(
             f"{kind.name}(str backend, bool save, {kind.schema}) -> ({outputs})", self._forward_op
@@ -48,11 +50,13 @@ class FusedOp:
             self.forward_op, self._gradients, setup_context=self._setup_op, lib=_library
         )
         methods: dict[str, Any] = {"forward": self._eager_forward, "backward": self._gradients}
-        self.eager: Any = type(
+        function: Any = type(
             f"Fast{kind.__name__}",
             (torch.autograd.Function,),
             {name: staticmethod(method) for name, method in methods.items()},
         )
+        # Function.apply only adds support for torch.func, whose calls never come here.
+        self.apply_eagerly = super(torch.autograd.Function, function).apply
 
     def __call__(self, *args: Any) -> Any:
         """Take the schema's arguments. A result that the call lacks is None or empty."""
@@ -71,7 +75,7 @@ class FusedOp:
             )
             return self.forward_op(backend, save, *args)[:-1]
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return self.eager.apply(backend, True, *args)
+            return self.apply_eagerly(backend, True, *args)
         return self._forward(backend, False, args)[:-1]
 
     def _define(self, schema: str, kernel: Callable[..., Any]) -> Any:
@@ -104,10 +108,10 @@ class FusedOp:
         args: Sequence[Any],
     ) -> Tensors:
         call = self.kind(*args)
-        d_inputs = [
-            torch.empty_like(arg, memory_format=torch.contiguous_format) if need else None
-            for arg, need in zip(args, needs, strict=False)  # the dispatcher drops trailing Nones
-        ]
+        d_inputs: list[Tensor | None] = [None] * len(args)
+        for i in compress(range(len(args)), needs):
+            grad = torch.empty_like(args[i])
+            d_inputs[i] = grad if grad.is_contiguous() else grad.new_empty(grad.shape)
         if real and call.batch:
             call.check_values()
             selection.run(backend, "backward", call, saved, d_outputs, d_inputs)
@@ -153,16 +157,15 @@ class FusedOp:
         ctx.mark_non_differentiable(output[-1])
         ctx.eager, ctx.complete = False, inputs[1]
 
-    @staticmethod
-    def _remember(ctx: Any, backend: str, args: Sequence[Any], saved: Tensor | None) -> None:
+    def _remember(self, ctx: Any, backend: str, args: Sequence[Any], saved: Tensor | None) -> None:
+        first, last = self.constants
         ctx.set_materialize_grads(False)
-        ctx.backend = backend
-        ctx.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
-        ctx.save_for_backward(saved, *[arg if isinstance(arg, Tensor) else None for arg in args])
+        ctx.backend, ctx.constants = backend, args[first:last]
+        ctx.save_for_backward(saved, *args[:first], *args[last:])
 
     def _gradients(self, ctx: Any, *d_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved, *tensors = ctx.saved_tensors
-        args = [c if t is None else t for t, c in zip(tensors, ctx.constants, strict=True)]
+        saved, *args = ctx.saved_tensors
+        args[self.constants[0] : self.constants[0]] = ctx.constants
         needs, d_outputs = ctx.needs_input_grad[2:], d_outputs[: self.results]
         if torch.is_grad_enabled() or any(map(_batched, d_outputs)):
             self._note_reference("backward", "the gradient is batched or will be differentiated")

@@ -22,5 +22,5 @@ def bernoulli(shape: Sequence[int], rate: float, device: torch.device) -> Tensor
 
 def dropout_mask(shape: Sequence[int], rate: float, like: Tensor) -> Tensor:
     """Return 0 at `rate` and 1 / (1 - rate) elsewhere, with the dtype and device of `like`."""
-    kept = bernoulli(shape, 1 - rate, like.device).to(like.dtype)
-    return kept * (1 / (1 - rate)) if rate < 1 else kept
+    kept = bernoulli(shape, 1 - rate, like.device).view(torch.uint8)  # converts faster than bool
+    return kept.to(like.dtype).mul_(1 / (1 - rate) if rate < 1 else 0)

@@ -5,6 +5,7 @@ ones only confirm that they look the same, and go straight to the kernel. No add
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from fastrnn.backends.calls.base import HALF
 from fastrnn.ops.fused import unobserved
 
 _MOST_PLANS = 1024
-_PLAIN = Tensor, torch.nn.Parameter
+_look = attrgetter("__class__", "shape", "dtype", "is_cpu")
 
 
 class _Plan(NamedTuple):
@@ -36,7 +37,7 @@ def applies(x: Any) -> bool:
         not (torch.is_grad_enabled() or torch.compiler.is_compiling())
         and type(x) is Tensor
         and x.is_cpu
-        and unobserved((x,))
+        and not (x.is_neg() or torch._C._len_torch_dispatch_stack())
         and selection.forced.name in (selection.AUTO, "cpu")
         and not (torch._C._is_any_autocast_enabled() or torch._C._is_tracing())
         and not selection.transforming()
@@ -52,22 +53,22 @@ def run(
     """
     states = () if hx is None else hx if type(hx) is tuple else (hx,)
     tensors = x, *states, *weights
-    looks = [
-        type(t) in _PLAIN and t.is_cpu and t.is_contiguous() and (t.shape, t.dtype) for t in tensors
-    ]
-    key = cell, layers, type(hx), len(states), torch.get_num_threads(), *looks
+    try:
+        key = cell, layers, type(hx), len(states), torch.get_num_threads(), *map(_look, tensors)
+        addresses = list(map(Tensor.data_ptr, tensors))
+    except (AttributeError, RuntimeError, TypeError):  # not a tensor, or one without memory
+        addresses = [0]
+    if not (all(addresses) and all(map(Tensor.is_contiguous, tensors))):
+        return usual()
     plan = _plans.get(key)
     if plan is None:
         result = usual()
-        if all(looks) and x.numel() and x.dtype not in HALF:
+        if unobserved(tensors) and x.dtype not in HALF:
             if len(_plans) == _MOST_PLANS:
                 _plans.clear()
             _plans[key] = _learn(cell, layers, x, weights, result)
         return result
 
-    addresses = list(map(Tensor.data_ptr, tensors))
-    if not all(addresses):  # a storage has been freed
-        return usual()
     steps, state_shape, out_shape, layer_bytes, memory = plan
     h_n = x.new_empty(*state_shape)
     c_n = x.new_empty(*state_shape) if memory else None

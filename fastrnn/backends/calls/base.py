@@ -17,6 +17,7 @@ class Call:
     name: ClassVar[str]
     schema: ClassVar[str]  # the arguments, as torch.library writes them
     results: ClassVar[int]  # outputs, not counting `saved`
+    constants: ClassVar[tuple[int, int]] = 0, 0  # the range of arguments that are not tensors
 
     x: Tensor  # decides the device and the dtype
     lengths: Tensor | None = None  # int64 (batch,), on the host or on x's device
@@ -55,7 +56,10 @@ class Call:
 
     def expect_weight(self, name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
         """Like expect, but beside 16-bit input a weight may be float32, as under autocast."""
-        master = tensor.dtype == torch.float32 and self.x.dtype in HALF
+        x = self.x
+        if tensor.shape == shape and tensor.dtype is x.dtype and tensor.is_cpu and x.is_cpu:
+            return
+        master = tensor.dtype == torch.float32 and x.dtype in HALF
         self.expect(name, tensor, shape, torch.float32 if master else None)
 
     def expect_lengths(self, lengths: Tensor) -> None:

@@ -8,8 +8,8 @@ from fastrnn.backends.calls.base import Call, Tensors
 class Pooling(Call):
     """weights = softmax(vector . tanh(weight x + shift)) over each row's real steps.
 
-    x is (batch, steps, dim), weight (units, dim), shift (batch, units) and vector (units,). The
-    outputs are pooled (batch, dim), weights (batch, steps) and saved: the tanh, as
+    x is (batch, steps, dim), weight (units, dim), shift (batch, units) or (units,), and vector
+    (units,). The outputs are pooled (batch, dim), weights (batch, steps) and saved: the tanh, as
     (batch, steps, units), and then the weights again, in one flat buffer. A row of length 0 gives
     zeros. Nothing in x's padding reaches any result, and its gradient is zero.
     """
@@ -33,7 +33,7 @@ class Pooling(Call):
             raise RuntimeError("attention pooling needs at least one step, feature and unit")
         self.expect("input", x, (self.batch, self.steps, self.dim))
         self.expect_weight("weight", weight, (self.units, self.dim))
-        self.expect_weight("shift", shift, (self.batch, self.units))
+        self.expect_weight("shift", shift, (self.batch, self.units)[shift.dim() == 1 :])
         self.expect_weight("vector", vector, (self.units,))
         if lengths is not None:
             self.expect_lengths(lengths)

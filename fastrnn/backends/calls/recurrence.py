@@ -69,7 +69,7 @@ class Recurrence(Call):
             *(f"Tensor? {slot}{end}=None" for end in ("", "_reverse") for slot in Weights._fields),
         ]
     )
-    results = 4
+    results, constants = 4, (8, 12)
     first_weight = 12  # its position among the arguments
 
     def __init__(

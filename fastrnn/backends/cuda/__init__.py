@@ -18,6 +18,7 @@ DESIGNS = [
             partial(recurrence.refuses, kind),
             partial(around_scan.forward, partial(recurrence.forward, kind)),
             partial(around_scan.backward, partial(recurrence.backward, kind)),
+            batches=(3, 64, 256),  # the plan, and with it the kernel, changes with the batch
         )
         for kind in Kind
     ),

@@ -19,3 +19,4 @@ class Design:
     refuses: Callable[[Any], str | None]  # (call) -> why it cannot run that call, or None
     forward: Callable[[Any, Tensors], None]  # as fastrnn.backends.calls describes them
     backward: Callable[[Any, Tensor | None, Tensors, Tensors], None]
+    batches: tuple[int, ...] = ()  # further sizes to check on first use, where it runs other code

@@ -49,7 +49,9 @@ def forward(kernel: Callable[[Forward], None], call: Pooling, outputs: Tensors) 
         saved = x.new_empty(rows * (call.units + 1))
     hidden = saved[: rows * call.units].view(rows, call.units)
     matmul(x.view(rows, call.dim), call.weight.to(x.dtype).T, hidden)
-    shift, vector = (t.float().contiguous() for t in (call.shift, call.vector))
+    shift, vector = (
+        t.float().contiguous() for t in (call.shift.expand(call.batch, -1), call.vector)
+    )
     kernel(Forward(x, _lengths(call), shift, vector, saved, pooled, weights))  # type: ignore[arg-type]
 
 
@@ -83,6 +85,6 @@ def backward(
             x = x.where(real_steps(lengths, call.steps, x.device).unsqueeze(2), 0)
         matmul(d_hidden.T, x.view(-1, call.dim), d_weight)
     if d_shift is not None:
-        d_shift.copy_(job.d_sums[0])
+        d_shift.copy_(job.d_sums[0].sum_to_size(d_shift.shape))
     if d_vector is not None:
         d_vector.copy_(job.d_sums[1].sum(0))

@@ -1,5 +1,6 @@
 """Comparing a design with the float64 reference, on made-up values for a call like the user's."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -128,6 +129,12 @@ def disagreement(design: Design, like: Call, device: torch.device) -> str | None
     call = sample(like, min(like.steps, MAX_STEPS), min(max(like.batch, 3), MAX_BATCH), device)
     if design.refuses(call) is not None:
         call = sample(like, like.steps, like.batch, device)
+    others = (sample(like, min(like.steps, MAX_STEPS), batch, device) for batch in design.batches)
+    calls = chain([call], (other for other in others if design.refuses(other) is None))
+    return next(filter(None, (_compare(design, call, device) for call in calls)), None)
+
+
+def _compare(design: Design, call: Call, device: torch.device) -> str | None:
     make = _Maker(device)
     make.generator.manual_seed(1)
     seeds = [make(output) for output in call.allocate(False)[:-1]]
