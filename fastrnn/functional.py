@@ -125,9 +125,7 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
     if precision is not None:
         x, h, c = precision.inputs([x, h, c])
         weights = Weights(*precision.weights(weights))
-    _, h, c, _ = ops.recurrence(
-        x, h, c, None, None, None, None, None, cell, x.shape[0], 0.0, False, *weights
-    )
+    h, c = route.step(cell, [x, h, c], weights)
     if precision is not None:
         h, c = precision.results([h, c])
     if input.dim() == 1:

@@ -1,13 +1,12 @@
 """LSTMCell, GRUCell and RNNCell."""
 
-from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastrnn import functional
 from fastrnn.backends.calls import Weights
-from fastrnn.nn.twin import NORM_NAMES, Twin
+from fastrnn.nn.twin import NORM_NAMES, GruTwin, LstmTwin, RnnTwin, Twin
 from fastrnn.ops import streaming
 
 _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
@@ -16,6 +15,7 @@ _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 class _Cell(Twin, nn.RNNCellBase):
     def __init__(self, *args: Any, layer_norm: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._add_options(layer_norm=bool(layer_norm))
         if layer_norm:
             self._add_norms(self.weight_ih, [""])
 
@@ -23,47 +23,33 @@ class _Cell(Twin, nn.RNNCellBase):
         """Return the state after one step, as torch.nn's cell does."""
         own = self._parameters  # much quicker than an attribute, where it has the name
         flat: list[Any] = [own[name] if name in own else getattr(self, name) for name in _NAMES]
-        if self.layer_norm:
+        options = self._options()
+        cell = self._cell(options)
+        if "layer_norm" in options:
             flat += [None, *(getattr(self, name) for name in NORM_NAMES)]
-        elif streaming.applies(input):
+
+        def usual() -> Any:
+            return functional.recurrent_step(cell, input, hx, Weights(*flat))
+
+        if streaming.applies(input) and "layer_norm" not in options:
             given = flat[:2] if flat[2] is flat[3] is None else flat
-            return streaming.run(
-                self.cell, 0, input, hx, given, partial(self._run, input, hx, flat)
-            )
-        return self._run(input, hx, flat)
-
-    def _run(self, input: Tensor, hx: functional.State | None, flat: list[Any]) -> Any:
-        return functional.recurrent_step(self.cell, input, hx, Weights(*flat))
+            return streaming.run(cell, 0, input, hx, given, usual)
+        return usual()
 
 
-class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]
+class LSTMCell(LstmTwin, _Cell, nn.LSTMCell):  # type: ignore[misc]
     """torch.nn.LSTMCell on fused kernels. It also takes fastrnn.LSTM's `layer_norm`."""
 
-    stock = nn.LSTMCell
-    cell = "lstm"
+    _stock = nn.LSTMCell
 
 
-class GRUCell(_Cell, nn.GRUCell):  # type: ignore[misc]
+class GRUCell(GruTwin, _Cell, nn.GRUCell):  # type: ignore[misc]
     """torch.nn.GRUCell on fused kernels. It also takes `layer_norm` and `reset_after`."""
 
-    stock = nn.GRUCell
-
-    def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.reset_after = reset_after
-
-    @property
-    def cell(self) -> str:
-        return "gru" if self.reset_after else "cho_gru"
+    _stock = nn.GRUCell
 
 
-class RNNCell(_Cell, nn.RNNCell):  # type: ignore[misc]
+class RNNCell(RnnTwin, _Cell, nn.RNNCell):  # type: ignore[misc]
     """torch.nn.RNNCell on fused kernels. It also takes fastrnn.RNN's `layer_norm`."""
 
-    stock = nn.RNNCell
-
-    @property
-    def cell(self) -> str:
-        if self.nonlinearity not in ("tanh", "relu"):
-            raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
-        return f"rnn_{self.nonlinearity}"
+    _stock = nn.RNNCell

@@ -20,18 +20,18 @@ def convert(model: Model) -> Model:
     Only their class changes: Parameters, hooks, training mode and sharing all stay, so an optimizer
     built earlier goes on working. Subclasses are left alone, and a warning names them.
     """
-    return _swap(model, {ours.stock: ours for ours in _OURS}, "convert")
+    return _swap(model, {ours._stock: ours for ours in _OURS}, "convert")
 
 
 def revert(model: Model) -> Model:
     """Undo convert. Raises, and changes nothing, if a layer has an option that torch.nn's lacks."""
     for name, module in model.named_modules():
-        if type(module) in _OURS and (options := module.options()):
+        if type(module) in _OURS and (options := module._options()):
             raise ValueError(
                 f"cannot revert {name or 'the model'}: "
-                f"torch.nn.{module.stock.__name__} has no {', '.join(options)}"
+                f"torch.nn.{module._stock.__name__} has no {', '.join(options)}"
             )
-    return _swap(model, {ours: ours.stock for ours in _OURS}, "revert")
+    return _swap(model, {ours: ours._stock for ours in _OURS}, "revert")
 
 
 def _swap(model: Model, classes: dict[type, type], verb: str) -> Model:

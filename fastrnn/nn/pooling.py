@@ -55,7 +55,8 @@ class AttentionPooling(nn.Module):
         Nothing past a sequence's length reaches an output or a gradient. A length of 0 gives zeros.
         """
         if torch.jit.is_scripting():
-            shift, query_weight = self.bias, self.query_weight
+            shift: Tensor = self.bias
+            query_weight = self.query_weight
             if query is not None:
                 assert query_weight is not None, "a query needs a query_dim"
                 shift = shift + F.linear(query, query_weight)

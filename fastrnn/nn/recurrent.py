@@ -1,6 +1,5 @@
 """LSTM, GRU and RNN."""
 
-from functools import partial
 from operator import is_
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import functional
 from fastrnn.backends.calls import Weights
-from fastrnn.nn.twin import NORM_NAMES, Twin
+from fastrnn.nn.twin import NORM_NAMES, GruTwin, LstmTwin, RnnTwin, Twin
 from fastrnn.ops import arguments, streaming
 from fastrnn.ops.arguments import Lengths
 
@@ -26,9 +25,12 @@ class _Layer(Twin, nn.RNNBase):
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.recurrent_dropout = arguments.rate("recurrent_dropout", recurrent_dropout)
-        self.weight_dropout = arguments.rate("weight_dropout", weight_dropout)
-        self.zoneout = arguments.rate("zoneout", zoneout)
+        self._add_options(
+            layer_norm=bool(layer_norm),
+            recurrent_dropout=arguments.rate("recurrent_dropout", recurrent_dropout),
+            weight_dropout=arguments.rate("weight_dropout", weight_dropout),
+            zoneout=arguments.rate("zoneout", zoneout),
+        )
         if layer_norm:
             self._add_norms(self.weight_ih_l0, self._suffixes())  # type: ignore[arg-type]
 
@@ -49,49 +51,37 @@ class _Layer(Twin, nn.RNNBase):
             state is zeroed before that step.
         cell_states: also return the last layer's cell state at every step (LSTM only).
         """
-        flat = self._current_weights()
+        flat, options = self._current_weights(), self._options()
+        cell = self._cell(options)
+
+        def usual() -> Any:
+            return functional.recurrent(
+                cell,
+                input,
+                hx,
+                self._grouped(flat, "layer_norm" in options),
+                lengths=lengths,
+                resets=resets,
+                batch_first=self.batch_first,
+                training=self.training,
+                dropout=self.dropout,
+                recurrent_dropout=options.get("recurrent_dropout", 0.0),
+                weight_dropout=options.get("weight_dropout", 0.0),
+                zoneout=options.get("zoneout", 0.0),
+                cell_states=bool(cell_states),
+            )
+
+        x: Any = input
         if (
-            lengths is resets is cell_states is None
-            and streaming.applies(input)
-            and self._takes_a_plain_step(input)  # type: ignore[arg-type]
-        ):
-            usual = partial(self._run, input, hx, flat)
-            return streaming.run(self.cell, self.num_layers, input, hx, flat, usual)  # type: ignore[arg-type]
-        return self._run(input, hx, flat, lengths, resets, bool(cell_states))
-
-    def _takes_a_plain_step(self, x: Tensor) -> bool:
-        random = self.dropout or self.recurrent_dropout or self.weight_dropout
-        return (
-            x.ndim > 1
+            streaming.applies(x)
+            and lengths is resets is cell_states is None
+            and not (options or self.bidirectional or self.proj_size)
+            and not (self.training and self.dropout)
+            and x.ndim > 1
             and x.shape[-2 if self.batch_first else 0] == 1
-            and not (self.bidirectional or self.proj_size or self.layer_norm or self.zoneout)
-            and not (self.training and random)
-        )
-
-    def _run(
-        self,
-        input: Tensor | PackedSequence,
-        hx: functional.State | None,
-        flat: list[Any],
-        lengths: Lengths | None = None,
-        resets: Tensor | PackedSequence | None = None,
-        cell_states: bool = False,
-    ) -> Any:
-        return functional.recurrent(
-            self.cell,
-            input,
-            hx,
-            self._grouped(flat),
-            lengths=lengths,
-            resets=resets,
-            batch_first=self.batch_first,
-            training=self.training,
-            dropout=self.dropout,
-            recurrent_dropout=self.recurrent_dropout,
-            weight_dropout=self.weight_dropout,
-            zoneout=self.zoneout,
-            cell_states=cell_states,
-        )
+        ):
+            return streaming.run(cell, self.num_layers, x, hx, flat, usual)
+        return usual()
 
     def _suffixes(self) -> list[str]:
         ends = ("", "_reverse") if self.bidirectional else ("",)
@@ -105,16 +95,16 @@ class _Layer(Twin, nn.RNNBase):
             self._update_flat_weights()  # as torch.nn does; slow, and seldom needed
         return self._flat_weights
 
-    def _grouped(self, flat: list[Any]) -> list[list[Weights]]:
+    def _grouped(self, flat: list[Any], layer_norm: bool) -> list[list[Weights]]:
         directions = 2 if self.bidirectional else 1
         count = len(flat) // (self.num_layers * directions)
         groups = [flat[i : i + count] for i in range(0, len(flat), count)]
-        if self.proj_size or self.layer_norm:
+        if self.proj_size or layer_norm:
             groups = [
                 [
                     *(group[:4] if self.bias else (*group[:2], None, None)),
                     group[-1] if self.proj_size else None,
-                    *(getattr(self, name + suffix) for name in NORM_NAMES if self.layer_norm),
+                    *(getattr(self, name + suffix) for name in NORM_NAMES if layer_norm),
                 ]
                 for group, suffix in zip(groups, self._suffixes(), strict=True)
             ]
@@ -122,7 +112,7 @@ class _Layer(Twin, nn.RNNBase):
         return [weights[i : i + directions] for i in range(0, len(weights), directions)]
 
 
-class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+class LSTM(LstmTwin, _Layer, nn.LSTM):  # type: ignore[misc]
     """torch.nn.LSTM on fused kernels. It takes all of that layer's arguments, and by keyword:
 
     layer_norm: normalise both products and the cell state (Ba et al., 2016).
@@ -131,32 +121,19 @@ class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
     zoneout: the chance that a unit keeps its previous value at a step.
     """
 
-    stock = nn.LSTM
-    cell = "lstm"
+    _stock = nn.LSTM
 
 
-class GRU(_Layer, nn.GRU):  # type: ignore[misc]
+class GRU(GruTwin, _Layer, nn.GRU):  # type: ignore[misc]
     """torch.nn.GRU on fused kernels, with the further arguments of fastrnn.LSTM.
 
     reset_after=False gives Cho's form, in which the reset gate comes before the recurrent product.
     """
 
-    stock = nn.GRU
-
-    def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.reset_after = reset_after
-
-    @property
-    def cell(self) -> str:
-        return "gru" if self.reset_after else "cho_gru"
+    _stock = nn.GRU
 
 
-class RNN(_Layer, nn.RNN):  # type: ignore[misc]
+class RNN(RnnTwin, _Layer, nn.RNN):  # type: ignore[misc]
     """torch.nn.RNN on fused kernels, with the further arguments of fastrnn.LSTM."""
 
-    stock = nn.RNN
-
-    @property
-    def cell(self) -> str:
-        return self.mode.lower()
+    _stock = nn.RNN

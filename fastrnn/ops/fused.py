@@ -56,7 +56,7 @@ class FusedOp:
             {name: staticmethod(method) for name, method in methods.items()},
         )
         # Function.apply only adds support for torch.func, whose calls never come here.
-        self.apply_eagerly = super(torch.autograd.Function, function).apply
+        self.apply_eagerly = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, *args: Any) -> Any:
         """Take the schema's arguments. A result that the call lacks is None or empty."""

@@ -78,6 +78,17 @@ def _kernel(
     return kernel(x, batch_sizes, *arguments)
 
 
+def step(cell: str, tensors: Sequence[Any], weights: Weights) -> Sequence[Any]:
+    """Take x, h and c, and return the new h and c."""
+    x, h, c = tensors
+    if h is None:
+        h = c = x.new_zeros(len(x), weights.w_hh.shape[1])
+    kernel = getattr(torch, f"{cell}_cell")
+    if CELLS[cell].memory:
+        return kernel(x, (h, c), *weights[:4])
+    return kernel(x, h, *weights[:4]), None
+
+
 def tensors(stack: Stack) -> list[Tensor | None]:
     """The arguments that can have gradients."""
     return [stack.x, stack.h0, stack.c0, *(t for ws in stack.weights for w in ws for t in w)]
@@ -89,12 +100,13 @@ def with_tensors(stack: Stack, values: Sequence[Any]) -> Stack:
     return stack._replace(x=values[0], h0=values[1], c0=values[2], weights=weights)
 
 
+def leaves(values: Sequence[Tensor | None]) -> list[Any]:
+    """The same tensors, as the leaves of a graph of their own."""
+    return [t if t is None else t.detach().requires_grad_(t.requires_grad) for t in values]
+
+
 def detached(stack: Stack) -> Stack:
-    """The same call on leaves of a graph of its own."""
-    leaves = [
-        t if t is None else t.detach().requires_grad_(t.requires_grad) for t in tensors(stack)
-    ]
-    return with_tensors(stack, leaves)
+    return with_tensors(stack, leaves(tensors(stack)))
 
 
 def run_twice_differentiable(stack: Stack) -> Tensors:

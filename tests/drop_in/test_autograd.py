@@ -6,6 +6,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import fastrnn
+from fastrnn.backends import gpu, log, selection
 from fastrnn.ops import route
 from tests.backends import CPU, each_target
 from tests.drop_in.twins import (
@@ -172,25 +173,40 @@ def test_second_derivative_with_tied_weights_and_a_state_made_of_the_input():
     assert_all_close(trace(ours, (x,), use), trace(stock, (x,), use))
 
 
-@each_layer
+@pytest.fixture
+def torch_wins(monkeypatch):
+    """Races CPU calls as if they were on a GPU, and lets torch's kernel win."""
+
+    def race(key, x, trainable, ours, theirs):
+        with monkeypatch.context() as patch:
+            patch.setattr(log, "open_records", [])
+            torch.testing.assert_close(ours(), theirs())
+        return "it is faster"
+
+    monkeypatch.setattr(route, "_is_open", lambda x: selection.forced.name == selection.AUTO)
+    monkeypatch.setattr(gpu, "prefers_torch", race)
+
+
+@each_kind
 @pytest.mark.parametrize("use", [call, penalty])
-def test_torchs_kernel_as_a_candidate(kind, use, monkeypatch):
+def test_torchs_kernel_as_a_candidate(kind, use, torch_wins):
     """On a GPU this route is cuDNN, which by itself has no second derivative."""
-    ours, stock = twins(kind, CPU, num_layers=2, bidirectional=True)
-    monkeypatch.setattr(route, "_prefers_torch", lambda stack: "it is faster")
+    shape = {} if "Cell" in kind else {"num_layers": 2, "bidirectional": True}
+    ours, stock = twins(kind, CPU, **shape)
     x = sample(kind)
     assert fastrnn.explain(ours, x).backends == {"torch"}
     assert_all_close(trace(ours, (x,), use), trace(stock, (x,), use))
 
 
-def test_torchs_kernel_takes_lengths(monkeypatch):
+def test_torchs_kernel_takes_lengths(torch_wins):
     def use(module, x):
         return module(x, lengths=[2, 0, 3])
 
     layer, x = fastrnn.LSTM(INPUT, 4, bidirectional=True), sample("LSTM", 3, 3)
     x[2:, 0] = x[:, 1] = torch.nan
-    expected = trace(layer, (x,), use)
-    monkeypatch.setattr(route, "_prefers_torch", lambda stack: "it is faster")
+    with CPU.serves():
+        expected = trace(layer, (x,), use)
+    assert fastrnn.explain(layer, x, lengths=[2, 0, 3]).backends == {"torch"}
     assert_all_close(trace(layer, (x,), use), expected)
 
 

@@ -63,6 +63,48 @@ def test_subclass_that_looks_inside(target, kind):
     compare(target, ours, stock, sample(kind), state_for(ours, 2))
 
 
+@each_kind
+def test_attributes_of_a_subclass_are_never_taken_for_our_options(kind):
+    def subclass(library):
+        class Mine(getattr(library, kind)):
+            def __init__(self):
+                super().__init__(INPUT, HIDDEN)
+                self.layer_norm, self.cell = nn.LayerNorm(INPUT), "mine"
+                self.weight_dropout = self.zoneout = 0.5
+
+            def forward(self, x):
+                return super().forward(self.layer_norm(x))
+
+        return Mine()
+
+    ours, stock = subclass(fastrnn), subclass(nn).double()
+    stock.load_state_dict(ours.state_dict())
+    compare(CPU, ours, stock, sample(kind))
+
+
+def test_a_rate_can_be_changed_between_calls():
+    layer, x = fastrnn.GRU(INPUT, HIDDEN), sample("GRU")
+    layer.zoneout = 1.0
+    assert not layer(x)[0].any()
+
+
+def test_the_names_that_saved_files_depend_on():
+    """Pickled modules name their class, and checkpoints their parameters."""
+    modules = {
+        "fastrnn.nn.recurrent.LSTM": fastrnn.LSTM(2, 3, bias=False, layer_norm=True),
+        "fastrnn.nn.cells.GRUCell": fastrnn.GRUCell(2, 3, bias=False, layer_norm=True),
+        "fastrnn.nn.pooling.AttentionPooling": fastrnn.AttentionPooling(2, query_dim=3),
+        "fastrnn.nn.manhattan.ManhattanHead": fastrnn.ManhattanHead(2),
+    }
+    assert [f"{type(m).__module__}.{type(m).__name__}" for m in modules.values()] == list(modules)
+    assert [" ".join(module.state_dict()) for module in modules.values()] == [
+        "weight_ih_l0 weight_hh_l0 gain_ih_l0 gain_hh_l0 gain_c_l0",
+        "weight_ih weight_hh gain_ih gain_hh",
+        "weight bias vector query_weight",
+        "weight bias",
+    ]
+
+
 def _through_safetensors(module):
     clone = copy.deepcopy(module)
     clone.reset_parameters()
