@@ -90,8 +90,7 @@ def recurrent(
 
     rates = dropout, recurrent_dropout, weight_dropout, float(zoneout)
     sequence = x, h0, c0, batch, sizes, batch_sizes, flags
-    outputs = route.run(Stack(cell, weights, *sequence, training, *rates, cell_states))
-    out, h, c, cells = outputs if precision is None else precision.results(outputs)
+    out, h, c, cells = route.run(Stack(cell, weights, *sequence, training, *rates, cell_states))
 
     if batch_sizes is not None:
         if restore is not None:
@@ -121,13 +120,11 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         c = None if c is None else arguments.step_state(1, c, memory, x, hidden)
     if input.dim() == 1:
         x = x.unsqueeze(0)
-    precision = Precision(x, weights.w_ih) if Precision.needed(x, weights.w_ih) else None
-    if precision is not None:
+    if Precision.needed(x, weights.w_ih):
+        precision = Precision(x, weights.w_ih)
         x, h, c = precision.inputs([x, h, c])
         weights = Weights(*precision.weights(weights))
     h, c = route.step(cell, [x, h, c], weights)
-    if precision is not None:
-        h, c = precision.results([h, c])
     if input.dim() == 1:
         return (h.squeeze(0), c.squeeze(0)) if memory else h.squeeze(0)
     return (h, c) if memory else h
@@ -161,12 +158,10 @@ def attention_pooling(
         shift = F.linear(query, query_weight, bias)
     if selection.exporting():
         return reference.pooling_formula(x, sizes, weight, shift, vector)
-    if precision is None:
-        return tuple(ops.pooling(x, sizes, weight, shift, vector))
-    outputs = ops.pooling(
-        *precision.inputs([x]), sizes, *precision.weights([weight, shift, vector])
-    )
-    return tuple(precision.results(outputs))
+    if precision is not None:
+        x = precision.inputs([x])[0]
+        weight, shift, vector = precision.weights([weight, shift, vector])
+    return tuple(ops.pooling(x, sizes, weight, shift, vector))
 
 
 def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -177,8 +172,7 @@ def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor
     p, q = arguments.tensor("p", p), arguments.tensor("q", q)
     if selection.exporting():
         return reference.manhattan_formula(p, q, weight, bias)
-    if not Precision.needed(p, weight):
-        return ops.manhattan(p, q, weight, bias)[0]
-    precision = Precision(p, weight)
-    logits = ops.manhattan(*precision.inputs([p, q]), *precision.weights([weight, bias]))
-    return precision.results(logits)[0]
+    if Precision.needed(p, weight):
+        precision = Precision(p, weight)
+        (p, q), (weight, bias) = precision.inputs([p, q]), precision.weights([weight, bias])
+    return ops.manhattan(p, q, weight, bias)[0]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Tests the CPU kernels under AddressSanitizer and UBSan, the AVX-512 path's tiles included, which
-# are built from AVX2 instructions here. Needs x86-64 Linux, GCC, CMake, Ninja and pybind11.
+# Tests the CPU kernels under AddressSanitizer and UBSan, with the AVX-512 and bfloat16 paths built
+# from AVX2 instructions. Needs x86-64 Linux, GCC, CMake, Ninja and pybind11.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -23,7 +23,7 @@ class Target(NamedTuple):
     def dtypes(self):
         """What its operators take."""
         if self.backend == "cpu":
-            return [torch.float32, torch.float64]
+            return [torch.float32, torch.float64, torch.bfloat16]
         return [torch.float32, torch.float16, torch.bfloat16]
 
     @contextmanager

@@ -63,6 +63,8 @@ def test_cpu_large(name, instruction_set, dtype):
 
 @each_instruction_set_and_dtype
 def test_cpu_activations_over_their_whole_range(instruction_set, dtype):
+    if dtype == torch.bfloat16:
+        pytest.skip("it is computed in float32")
     sizes = torch.logspace(-30, 30, 4001, dtype=dtype)
     x = torch.cat([sizes, -sizes, torch.tensor([0, torch.inf, -torch.inf, torch.nan])]).unsqueeze(1)
     one, zero = torch.ones(1, 1, dtype=dtype), torch.zeros(1, 1, dtype=dtype)

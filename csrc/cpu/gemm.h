@@ -1,7 +1,7 @@
 // The one matrix product of the CPU kernels: C = A B + start, on a single thread.
 #pragma once
 
-#include "cpu/packing.h"
+#include "cpu/tiles.h"
 
 namespace fastrnn::cpu {
 namespace {
@@ -20,123 +20,41 @@ struct Product {
   bool has_start() const { return start.data || start.list; }
 };
 
-// A few rows of the product, over part of the depth.
+// Copies a strip of a transposed A into `to`, eight values for each k, and points the strip there.
 template <class T>
-struct Strip {
-  const T* a[kTileRows];
-  const T* start[kTileRows];  // start[0] is null if there is none
-  T* c[kTileRows];
-  const T* b;
-  Index depth, a_step, b_stride, panel_stride;
-  // An address to prefetch, and its strides in bytes: for each k, and for each panel.
-  Index ahead, ahead_step, ahead_panel;
-};
-
-// Holds RowCount x Vectors sums in registers. `last` covers the last vector's lanes.
-template <int RowCount, int Vectors, class T, class Lanes>
-FASTRNN_INLINE void tile(const Strip<T>& s, Index column, Lanes last) {
-  constexpr Whole<T> whole;
-  const Index a_step = s.a_step, b_stride = s.b_stride, panel_stride = s.panel_stride;
-  const T* a[RowCount];
-  Vector<T> sums[RowCount][Vectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < RowCount; ++i) {
-    a[i] = s.a[i];
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) {
-      sums[i][v] = Vector<T>{};
-      if (v * kVectorBytes % kLineBytes == 0) __builtin_prefetch(s.c[i] + column + v * kLanes<T>);
-    }
-  }
-  const T* b = s.b + column / kPanel<T> * panel_stride;
-  Index ahead = s.ahead + column / kPanel<T> * s.ahead_panel;
-  const Index ahead_step = s.ahead_step;
-#pragma GCC unroll 2
-  for (Index k = 0, end = s.depth * a_step; k != end; k += a_step, b += b_stride) {
-    if constexpr (RowCount >= 5) {
-      __builtin_prefetch(reinterpret_cast<void*>(ahead), 0, 2);
-      ahead += ahead_step;
-    }
-    Vector<T> row[Vectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) {
-      row[v] = whole.load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes<T>);
-    }
-#pragma GCC unroll 8
-    for (int i = 0; i < RowCount; ++i) {
-      const Vector<T> factor = splat(a[i][k]);
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) sums[i][v] += factor * row[v];
-    }
-  }
-  const auto each = [&](auto visit) FASTRNN_LAMBDA {
-#pragma GCC unroll 8
-    for (int i = 0; i < RowCount; ++i) {
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors - 1; ++v) visit(i, column + v * kLanes<T>, sums[i][v], whole);
-      visit(i, column + (Vectors - 1) * kLanes<T>, sums[i][Vectors - 1], last);
-    }
-  };
-  if (s.start[0]) {
-    each([&](int i, Index n, Vector<T>& sum, auto lanes)
-             FASTRNN_LAMBDA { sum += lanes.load(s.start[i] + n); });
-  }
-  each([&](int i, Index n, Vector<T>& sum, auto lanes)
-           FASTRNN_LAMBDA { lanes.store(s.c[i] + n, sum); });
+void gather(Strip<T>& s, Index step, T* to) {
+  constexpr Whole<T, 8> eight;
+  const T* from = s.a[0];
+  const Index depth = s.depth;
+#pragma GCC unroll 4
+  for (Index k = 0; k < depth; ++k) eight.store(to + 8 * k, eight.load(from + k * step));
+  for (Index i = 0; i < kTileRows; ++i) s.a[i] = to + i;
+  s.a_step = 8;
 }
 
-// The columns that are left after the last whole panel.
-template <int RowCount, int Vectors, class T>
-FASTRNN_INLINE void last_tile(const Strip<T>& s, Range columns) {
-  const Index lanes = columns.size() - (Vectors - 1) * kLanes<T>;
-  if (lanes > 0) return tile<RowCount, Vectors>(s, columns.begin, Part<T>{lanes});
-  if constexpr (Vectors > 1) last_tile<RowCount, Vectors - 1>(s, columns);
-}
-
-template <int RowCount, class T>
-__attribute__((noinline)) void strip(const Strip<T>& s, Range columns) {
-  // Few rows take several panels at once, or the sums would wait on each other.
-  constexpr int wide = RowCount == 1 ? 8 : RowCount <= 3 ? 2 * kPanelVectors : kPanelVectors;
-  Index n = columns.begin;
-  if constexpr (wide > kPanelVectors) {
-    for (; n + wide * kLanes<T> <= columns.end; n += wide * kLanes<T>) {
-      tile<RowCount, wide>(s, n, Whole<T>{});
+// The same as bfloat16 pairs, for any A. The first `partnered` values of k have a partner.
+template <class T>
+void gather_pairs(Strip<T>& s, Index rows, Index step, Index half, Index partnered, T* to) {
+  if (step != 1) {
+    constexpr Whole<T, 8> eight;
+    const T* from = s.a[0];
+    for (Index k = 0, depth = s.depth; k < depth; ++k, from += step) {
+      const Vector<T, 8> partner = k < partnered ? eight.load(from + half * step) : Vector<T, 8>{};
+      eight.store(to + 8 * k, pair<8>(eight.load(from), partner));
     }
+    for (Index i = 0; i < kTileRows; ++i) s.a[i] = to + i;
+    s.a_step = 8;
+    return;
   }
-  for (; n + kPanel<T> <= columns.end; n += kPanel<T>) {
-    tile<RowCount, kPanelVectors>(s, n, Whole<T>{});
-  }
-  last_tile<RowCount, kPanelVectors>(s, {n, columns.end});
-}
-
-// Dot products of RowCount rows of A with four rows of a transposed B at a time.
-template <int RowCount, class T>
-__attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
-  for (Index n = columns.begin; n < columns.end; n += 4) {
-    const T* b[4];
-    Vector<T> sums[RowCount][4] = {};
-#pragma GCC unroll 4
-    for (int j = 0; j < 4; ++j) b[j] = s.b + min(n + j, columns.end - 1) * s.b_stride;
-    for_vectors<T>({0, s.depth}, [&](Index k, auto lanes) FASTRNN_LAMBDA {
-#pragma GCC unroll 4
-      for (int j = 0; j < 4; ++j) {
-        const Vector<T> weights = lanes.load(b[j] + k);
-#pragma GCC unroll 4
-        for (int i = 0; i < RowCount; ++i) sums[i][j] += lanes.load(s.a[i] + k) * weights;
-      }
+  for (Index i = 0; i < rows; ++i, to += kDepthBlock + kLine<T>) {
+    const T* from = s.a[i];
+    for_vectors<T>({0, partnered}, [=](Index k, auto lanes) FASTRNN_LAMBDA {
+      lanes.store(to + k, pair<kLanes<T>>(lanes.load(from + k), lanes.load(from + half + k)));
     });
-#pragma GCC unroll 4
-    for (int i = 0; i < RowCount; ++i) {
-      const Vector<T, 4> totals = four_sums<T>(sums[i]);
-      const T* start = s.start[0] ? s.start[i] + n : nullptr;
-      constexpr Whole<T, 4> four;
-      if (n + 4 <= columns.end) {
-        four.store(s.c[i] + n, start ? totals + four.load(start) : totals);
-      } else {
-        for (int j = 0; n + j < columns.end; ++j)
-          s.c[i][n + j] = totals[j] + (start ? start[j] : 0);
-      }
-    }
+    for_vectors<T>({partnered, s.depth}, [=](Index k, auto lanes) FASTRNN_LAMBDA {
+      lanes.store(to + k, pair<kLanes<T>>(lanes.load(from + k), Vector<T>{}));
+    });
+    s.a[i] = to;
   }
 }
 
@@ -144,10 +62,6 @@ __attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
 // a share of the `next` block, which would otherwise arrive while its first strip waits.
 template <class T>
 void block(const Product<T>& p, Range depth, Range columns, const T* next = nullptr) {
-  using Kernel = void (*)(const Strip<T>&, Range);
-  static constexpr Kernel kStrips[] = {strip<1, T>, strip<2, T>, strip<3, T>,
-                                       strip<4, T>, strip<5, T>, strip<6, T>};
-  static constexpr Kernel kDotStrips[] = {dot_strip<1, T>, dot_strip<2, T>, dot_strip<3, T>};
   const Operand<T>& b = p.b;
   const Index strips = ceil_div(p.rows, b.transposed ? 3 : kTileRows);
   const Index height = p.rows / strips, taller = p.rows % strips;
@@ -158,7 +72,7 @@ void block(const Product<T>& p, Range depth, Range columns, const T* next = null
   alignas(kLineBytes) T gathered[8 * kDepthBlock];
   Strip<T> s;
   s.b = b.data + depth.begin * b.stride;
-  s.depth = depth.size(), s.a_step = gathers ? 8 : p.a_step;
+  s.depth = depth.size(), s.a_step = p.a_step;
   s.b_stride = b.stride, s.panel_stride = b.panel_stride;
   s.ahead = reinterpret_cast<Index>(next ? next : s.b);
   s.ahead_step = s.ahead_panel = 0;
@@ -174,15 +88,16 @@ void block(const Product<T>& p, Range depth, Range columns, const T* next = null
       s.c[i] = p.c[row];
       s.start[i] = depth.begin || p.has_start() ? start[row] : nullptr;
     }
-    if (gathers) {
-      constexpr Whole<T, 8> eight;
-      const T* from = s.a[0];
-      const Index step = p.a_step, count = depth.size();
-#pragma GCC unroll 4
-      for (Index k = 0; k < count; ++k) eight.store(gathered + 8 * k, eight.load(from + k * step));
-      for (Index i = 0; i < kTileRows; ++i) s.a[i] = gathered + i;
+    if (b.transposed) {
+      run_dot_strip(count, s, columns);
+    } else if (!b.paired_depth) {
+      if (gathers) gather(s, p.a_step, gathered);
+      run_strip<false>(count, s, columns);
+    } else if constexpr (kCanPair<T>) {
+      const Index partnered = min(depth.end, b.paired_depth - b.depth) - depth.begin;
+      gather_pairs(s, count, p.a_step, b.depth, partnered, gathered);
+      run_strip<true>(count, s, columns);
     }
-    (b.transposed ? kDotStrips : kStrips)[count - 1](s, columns);
     s.ahead += s.ahead_step * s.depth;
   }
 }
@@ -193,7 +108,12 @@ __attribute__((noinline)) void multiply(const Product<T>& p) {
   if (!p.rows || !columns) return;
   const Index room = l2_bytes() / sizeof(T);
   if (p.rows <= (p.b.transposed ? 3 : kTileRows) || !depth) {  // B is read once
-    return block(p, {0, depth}, {0, columns});
+    const Index deep = p.b.paired_depth ? kDepthBlock : depth;
+    Index k = 0;
+    do {
+      block(p, {k, min(k + deep, depth)}, {0, columns});
+    } while ((k += deep) < depth);
+    return;
   }
   if (p.b.transposed) {
     const Index width = round_up(max(1, (16 << 10) / (depth * sizeof(T))), 4);
@@ -203,7 +123,7 @@ __attribute__((noinline)) void multiply(const Product<T>& p) {
     return;
   }
   // A block of B and the next take half of the second-level cache. A gradient's B is not fetched.
-  const Index deep = ceil_div(depth, ceil_div(depth, kDepthBlock));
+  const Index deep = ceil_div(depth, ceil_div(depth, kDepthBlock / (p.b.paired_depth ? 2 : 1)));
   const Index width = round_up(room / (p.a_step == 1 ? 4 : 2) / deep, kPanel<T>);
   const bool fetches = depth * columns > room && p.b.stride == kPanel<T> && p.a_step == 1;
   for (Index n = 0; n < columns; n += width) {

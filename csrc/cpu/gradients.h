@@ -93,7 +93,8 @@ class GradientWorker : public Worker<T> {
       add_matrix(d_w_hh, d_r, {nullptr, 0, h_rows}, width, part, 0, cell.direct_gates);
       add_matrix(d_w_hh, d_r, link_input, hidden, part, cell.direct_gates, cell.gates);
       if (d_w_hr) {
-        const Operand<T> factors = pack<T>(link_input.from(first), part.size(), hidden, panels);
+        const Operand<T> factors =
+            pack<T>(link_input.from(first), part.size(), hidden, panels, job.bfloat16);
         multiply_transposed<T>(d_new_h.from(first), outputs, factors, {d_w_hr, hidden}, started);
       }
       started = true;
@@ -148,7 +149,7 @@ class GradientWorker : public Worker<T> {
  private:
   const Weights& wanted = job.d_weights[W::direction];
   const Range inputs = W::owned(job.input);
-  const PlainWeights<T> ih_form{gate_size, job.input, plan.tokens};
+  const PlainWeights<T> ih_form{gate_size, job.input, plan.tokens, W::bfloat16};
   T *d_w_ih, *d_w_hh, *d_w_hr, *ih_buffer, *panels, *ones;
   const T **x_rows, **h_rows;
   T** d_input_rows;
@@ -164,7 +165,8 @@ class GradientWorker : public Worker<T> {
   void add_matrix(T* result, Rows<const T> grads, Rows<const T> factors, Index size, Range tokens,
                   Index first_gate, Index last_gate) const {
     if (!result || first_gate == last_gate) return;
-    const Operand<T> packed = pack(factors.from(tokens.begin), tokens.size(), size, panels);
+    const Operand<T> packed =
+        pack(factors.from(tokens.begin), tokens.size(), size, panels, job.bfloat16);
     W::each_block(first_gate, last_gate, [&](Range columns) {
       multiply_transposed<T>(grads.from(tokens.begin), columns, packed, {result, size}, started);
     });

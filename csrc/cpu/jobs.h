@@ -11,6 +11,7 @@ using Index = int64_t;
 
 struct Header {
   Index value_bytes;  // 4 or 8: what every void pointer points to
+  Index bfloat16;     // whether the factors of a matrix product may be rounded to it
   Index threads, steps, batch;
 };
 

@@ -5,6 +5,10 @@
 #include <string>
 #include <vector>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "binding.h"
 #include "cpu/jobs.h"
 
@@ -16,7 +20,16 @@ namespace {
 struct InstructionSet {
   const char* name;
   const Kernels* kernels;
+  bool bfloat16 = false;
 };
+
+#if defined(__x86_64__)
+// Only AMD's processors run the bfloat16 dot product at the rate of a float32 multiply-add.
+[[maybe_unused]] bool has_fast_bfloat16() {
+  unsigned eax, ebx, ecx, edx;
+  return __builtin_cpu_is("amd") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & 1 << 5;
+}
+#endif
 
 // What this processor can run, best first.
 std::vector<InstructionSet> detect() {
@@ -25,10 +38,11 @@ std::vector<InstructionSet> detect() {
   __builtin_cpu_init();
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #ifdef FASTRNN_EMULATE_AVX512
-  if (avx2) sets.push_back({"avx512-emulated", &avx512_kernels});
+  if (avx2) sets.push_back({"avx512-emulated", &avx512_kernels, true});
 #else
   if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    if (has_fast_bfloat16()) sets.push_back({"avx512-bf16", &avx512_kernels, true});
     sets.push_back({"avx512", &avx512_kernels});
   }
 #endif
@@ -58,9 +72,11 @@ void choose(const std::string& name) {
 template <class Job>
 void bind(py::module_& module, const char* name, void (*Kernels::*kernel)(const Job&)) {
   module.def(name, [kernel](const py::tuple& fields) {
-    const Job job = unpack<Job>(fields);
+    const InstructionSet* set = chosen;
+    Job job = unpack<Job>(fields);
+    job.bfloat16 &= set->bfloat16;
     const py::gil_scoped_release release;
-    (chosen.load()->kernels->*kernel)(job);
+    (set->kernels->*kernel)(job);
   });
 }
 

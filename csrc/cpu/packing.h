@@ -1,6 +1,7 @@
 // The right-hand side of a matrix product, in the forms that gemm.h reads.
 #pragma once
 
+#include "cpu/bfloat16.h"
 #include "cpu/memory.h"
 
 namespace fastrnn::cpu {
@@ -21,6 +22,7 @@ struct Operand {
   const T* data;
   Index depth, columns, stride, panel_stride;
   bool transposed;
+  Index paired_depth = 0;  // if not 0, the true depth of panels that hold bfloat16 pairs
 };
 
 template <class T>
@@ -33,6 +35,36 @@ Operand<T> packed(const T* buffer, Index depth, Index columns) {
   return {buffer, depth, columns, kPanel<T>, depth * kPanel<T>, false};
 }
 
+// What pair_up makes of a packed B. Short products would not repay the rounding.
+template <class T>
+Operand<T> paired(Operand<T> b, bool allowed) {
+  if (kCanPair<T> && allowed && b.depth >= 32) {
+    b.paired_depth = b.depth;
+    b.depth = ceil_div(b.depth, 2);
+  }
+  return b;
+}
+
+// Rounds a packed B to bfloat16 pairs, in place, if that is allowed and pays.
+template <class T>
+Operand<T> pair_up(const Operand<T>& packed, bool allowed) {
+  const Operand<T> b = paired(packed, allowed);
+  if constexpr (kCanPair<T>) {
+    constexpr Whole<T> whole;
+    for (Index n = 0; b.paired_depth && n < b.columns; n += kPanel<T>) {
+      T* low = const_cast<T*>(b.data) + n / kPanel<T> * b.panel_stride;
+      for (Index k = 0; k < b.depth; ++k, low += kPanel<T>) {
+        const T* high = k + b.depth < b.paired_depth ? low + b.depth * kPanel<T> : nullptr;
+        for (Index i = 0; i < min(kPanel<T>, b.columns - n); i += kLanes<T>) {
+          const Vector<T> partner = high ? whole.load(high + i) : Vector<T>{};
+          whole.store(low + i, pair<kLanes<T>>(whole.load(low + i), partner));
+        }
+      }
+    }
+  }
+  return b;
+}
+
 // A matrix where it lies. Its last vector must be readable.
 template <class T>
 Operand<T> in_place(Rows<const T> b, Index depth, Index columns) {
@@ -41,7 +73,7 @@ Operand<T> in_place(Rows<const T> b, Index depth, Index columns) {
 
 // Packs B from its rows.
 template <class T>
-Operand<T> pack(Rows<const T> b, Index depth, Index columns, T* buffer) {
+Operand<T> pack(Rows<const T> b, Index depth, Index columns, T* buffer, bool bfloat16) {
   constexpr Index kRowsAtOnce = 8;  // few enough streams for the prefetcher, and whole lines out
   for (Index first = 0; first < depth; first += kRowsAtOnce) {
     const Index count = min(kRowsAtOnce, depth - first);
@@ -49,16 +81,17 @@ Operand<T> pack(Rows<const T> b, Index depth, Index columns, T* buffer) {
     for (Index k = 0; k < count; ++k) rows[k] = b[first + k];
     for_vectors<T>({0, columns}, [&](Index n, auto lanes) FASTRNN_LAMBDA {
       T* to = buffer + (n / kPanel<T> * depth + first) * kPanel<T> + n % kPanel<T>;
-      for (Index k = 0; k < count; ++k)
+      for (Index k = 0; k < count; ++k) {
         Whole<T>{}.store(to + k * kPanel<T>, lanes.load(rows[k] + n));
+      }
     });
   }
-  return packed(buffer, depth, columns);
+  return pair_up(packed(buffer, depth, columns), bfloat16);
 }
 
 // Packs B from its columns, which are the rows of `bt`, by blocks of four by four.
 template <class T>
-Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buffer) {
+Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buffer, bool bfloat16) {
   using Four = Vector<T, 4>;
   constexpr Whole<T, 4> four;
   constexpr Index panel = kPanel<T>;
@@ -81,7 +114,7 @@ Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buff
       four.store(to, Four{from[0][k], from[1][k], from[2][k], from[3][k]});
     }
   }
-  return packed(buffer, depth, columns);
+  return pair_up(packed(buffer, depth, columns), bfloat16);
 }
 
 // Weights for x W^T, where W is (columns, depth) and dense, and will meet `uses` rows in all.
@@ -89,13 +122,14 @@ Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buff
 template <class T>
 struct TransposedWeights {
   Index depth, uses;
+  bool bfloat16;
 
   bool packs() const { return uses > max(2, depth / (2 * kLanes<T>)); }
   Index buffer_size(Index columns) const { return packs() ? packed_size<T>(depth, columns) : 0; }
 
   Operand<T> prepare(const void* weights, Range columns, T* buffer) const {
     const T* first = static_cast<const T*>(weights) + columns.begin * depth;
-    if (packs()) return pack_transposed<T>({first, depth}, depth, columns.size(), buffer);
+    if (packs()) return pack_transposed<T>({first, depth}, depth, columns.size(), buffer, bfloat16);
     return {first, depth, columns.size(), depth, 0, true};
   }
 };
@@ -104,13 +138,14 @@ struct TransposedWeights {
 template <class T>
 struct PlainWeights {
   Index depth, size, uses;
+  bool bfloat16;
 
   bool packs() const { return uses > kTileRows || size % kLanes<T> != 0; }
   Index buffer_size(Index columns) const { return packs() ? packed_size<T>(depth, columns) : 0; }
 
   Operand<T> prepare(const void* weights, Range columns, T* buffer) const {
     const Rows<const T> rows{static_cast<const T*>(weights) + columns.begin, size};
-    return packs() ? pack(rows, depth, columns.size(), buffer)
+    return packs() ? pack(rows, depth, columns.size(), buffer, bfloat16)
                    : in_place(rows, depth, columns.size());
   }
 };

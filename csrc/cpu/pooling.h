@@ -71,11 +71,11 @@ class PoolingKernel {
       const Range own = share(columns, task, tasks, kPanel<T>);
       if (own.size()) form.prepare(job.weight, own, buffer + own.begin * form.depth);
     });
-    return packed(buffer, form.depth, columns);
+    return paired(packed(buffer, form.depth, columns), form.bfloat16);
   }
 
   void forward(T* pooled, T* weights, T* saved) {
-    const TransposedWeights<T> form{dim, tokens};
+    const TransposedWeights<T> form{dim, tokens, job.bfloat16 != 0};
     const Index chunk = min(kChunk, tokens);
     T* buffer;
     Rows<T> hidden;
@@ -138,7 +138,7 @@ class PoolingKernel {
   }
 
   void backward(const PoolingBackward& call) {
-    const PlainWeights<T> form{units, dim, tokens};
+    const PlainWeights<T> form{units, dim, tokens, job.bfloat16 != 0};
     T *d_x = static_cast<T*>(call.d_x), *d_weight = static_cast<T*>(call.d_weight);
     T *buffer, *panels, *d_alpha, **d_x_rows;
     Rows<T> d_hidden, d_vectors, d_shifts;
@@ -185,8 +185,8 @@ class PoolingKernel {
         const Range columns = share(d_weight ? dim : 0, task, gemm_tasks, kPanel<T>);
         for (Index first = 0; columns.size() && (first < tokens || !first); first += kChunk) {
           const Rows<const T> x{nullptr, 0, x_rows + first, columns.begin};
-          const Operand<T> factors =
-              pack(x, min(chunk, tokens - first), columns.size(), panels + columns.begin * chunk);
+          const Operand<T> factors = pack(x, min(chunk, tokens - first), columns.size(),
+                                          panels + columns.begin * chunk, job.bfloat16);
           multiply_transposed<T>(d_hidden.from(first), {0, units}, factors,
                                  {d_weight + columns.begin, dim}, first > 0);
         }

@@ -71,9 +71,10 @@ class BackwardWorker : public GradientWorker<T> {
 
  private:
   const bool linked = W::gemm_link || W::norm_link;
-  const PlainWeights<T> hh_form{direct_size, width, plan.tokens};
+  const PlainWeights<T> hh_form{direct_size, width, plan.tokens, W::bfloat16};
   // W_hr, or W_hh's last block: no cell has both.
-  const PlainWeights<T> link_form{W::gemm_link || projected ? width : 0, hidden, plan.tokens};
+  const PlainWeights<T> link_form{W::gemm_link || projected ? width : 0, hidden, plan.tokens,
+                                  W::bfloat16};
   Rows<T> dh, dc, du, d_masked;
   Rows<T> d_fresh;  // the gradient of the cell's output, before projection and zoneout
   T *hh_buffer, *link_buffer;

@@ -85,8 +85,9 @@ class ForwardWorker : Worker<T> {
   const bool linked = W::gemm_link || W::norm_link;
   const bool copies_h = plan.members > 1 || job.input_mask;
   const bool mixes_h = projected || job.zone_mask || job.zoneout;
-  const TransposedWeights<T> ih_form{job.input, plan.tokens}, hh_form{width, plan.tokens};
-  const TransposedWeights<T> hr_form{hidden, plan.tokens};
+  const TransposedWeights<T> ih_form{job.input, plan.tokens, W::bfloat16},
+      hh_form{width, plan.tokens, W::bfloat16};
+  const TransposedWeights<T> hr_form{hidden, plan.tokens, W::bfloat16};
   Rows<T> h, c, h_in[2], x_gates, r_gates, u, new_h, keeps;
   const T** x_rows;
   T *ih_buffer, *hh_buffer, *hr_buffer;

@@ -18,6 +18,7 @@ struct Layer {
   const Index gate_size = cell.gates * hidden, direct_size = cell.direct_gates * hidden;
   const bool projected = job.weights[0].w_hr, norm = job.weights[0].gain_ih;
   const bool gemm_link = cell.direct_gates < cell.gates, norm_link = norm && cell.memory;
+  const bool bfloat16 = job.bfloat16;
   const Index norm_groups = cell.norm_split < cell.gates ? 2 : 1;
   Plan plan = {};
   Schedule schedule = {};

@@ -19,8 +19,8 @@ def describe(x: Tensor) -> str:
 def _header(call: Call) -> tuple[int, ...]:
     dtype = call.x.dtype
     if dtype != torch.float32 and dtype != torch.float64:
-        raise RuntimeError(f"the CPU operators take float32 or float64, not {dtype}")
-    return dtype.itemsize, torch.get_num_threads(), call.steps, call.batch
+        raise RuntimeError(f"there are no CPU kernels for {dtype}")
+    return dtype.itemsize, call.bfloat16, torch.get_num_threads(), call.steps, call.batch
 
 
 def _sizes(call: Recurrence, saves: bool) -> tuple[float, ...]:

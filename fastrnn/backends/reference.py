@@ -44,17 +44,17 @@ def manhattan_formula(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Ten
     return torch.exp(-distance) @ weight + bias
 
 
-def _wide(tensor: Tensor) -> Tensor:
+def wide(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in HALF else tensor
 
 
 def pooling(call: Pooling) -> Tensors:
-    x, weight, shift, vector = map(_wide, (call.x, call.weight, call.shift, call.vector))
+    x, weight, shift, vector = map(wide, (call.x, call.weight, call.shift, call.vector))
     return [t.to(call.x.dtype) for t in pooling_formula(x, call.lengths, weight, shift, vector)]
 
 
 def manhattan(call: Manhattan) -> Tensors:
-    logits = manhattan_formula(*map(_wide, (call.x, call.y, call.weight, call.bias)))
+    logits = manhattan_formula(*map(wide, (call.x, call.y, call.weight, call.bias)))
     return [logits.to(call.x.dtype)]
 
 
@@ -119,12 +119,12 @@ class _Grid:
 
 def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[Tensor]:
     """Return h and c at every step, then their final values."""
-    w = Weights(*(t if t is None else _wide(t) for t in call.weights[reverse]))  # type: ignore[arg-type]
+    w = Weights(*(t if t is None else wide(t) for t in call.weights[reverse]))  # type: ignore[arg-type]
     h, c = (
-        x.new_zeros(call.batch, size) if s is None else _wide(s if call.single_step else s[reverse])
+        x.new_zeros(call.batch, size) if s is None else wide(s if call.single_step else s[reverse])
         for s, size in ((call.h0, call.width), (call.c0, call.hidden))
     )
-    mask = None if call.input_mask is None else _wide(call.input_mask[reverse])
+    mask = None if call.input_mask is None else wide(call.input_mask[reverse])
     zones = None if call.zone_mask is None else grid.spread(call.zone_mask[reverse]).to(x.dtype)
     resets = None if call.resets is None else grid.spread(call.resets.unsqueeze(-1))
     split = call.cell.norm_split * call.hidden
@@ -151,7 +151,7 @@ def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[T
 
 def recurrence(call: Recurrence) -> Tensors:
     grid = _Grid(call)
-    x = grid.spread(_wide(call.x))
+    x = grid.spread(wide(call.x))
     hs, cs, h, c = zip(*(_direction(call, grid, x, d) for d in range(call.directions)), strict=True)
     results = (
         None if call.single_step else grid.gather(torch.cat(hs, 2)),

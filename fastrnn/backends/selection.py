@@ -81,9 +81,9 @@ def detour(x: Tensor) -> str | None:
     return reason
 
 
-def working_dtype(x: Tensor, dtype: torch.dtype) -> torch.dtype:
-    """The dtype that the kernels take for results in `dtype`. The CPU widens 16-bit tensors."""
-    return torch.float32 if dtype in HALF and x.is_cpu and forced.name in (AUTO, "cpu") else dtype
+def widens(name: str, x: Tensor) -> bool:
+    """Whether the back end `name` takes this call in float32: the CPU's does, for 16 bits."""
+    return x.dtype in HALF and x.is_cpu and name in (AUTO, "cpu")
 
 
 def run(name: str, direction: str, call: Call, *buffers: object) -> None:

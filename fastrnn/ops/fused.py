@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 
-from fastrnn.backends import log, selection
+from fastrnn.backends import log, reference, selection
 from fastrnn.backends.calls import Call, Tensors
 
 _library = torch.library.Library("fastrnn", "DEF")
@@ -33,9 +33,10 @@ class FusedOp:
     routes share the functions below, and whatever traces, compiles or exports sees the operator.
     """
 
-    def __init__(self, kind: type[Call], reference: Callable[[Any], Tensors]) -> None:
+    def __init__(self, kind: type[Call]) -> None:
         self.kind: Callable[..., Call] = kind
-        self.name, self.results, self.reference = kind.name, kind.results, reference
+        self.name, self.results = kind.name, kind.results
+        self.reference = getattr(reference, kind.name)
         self.constants = kind.constants
         outputs = ", ".join(["Tensor"] * (kind.results + 1))
         self.forward_op = self._define(
@@ -86,45 +87,56 @@ class FusedOp:
         )
         return getattr(torch.ops.fastrnn, name).default
 
-    def _forward(
-        self, backend: str, save: bool, args: Sequence[Any], zero: bool = False
-    ) -> Tensors:
+    def _call(self, backend: str, args: Sequence[Any]) -> Call:
+        """Check the arguments, and return them as the back end takes them."""
         call = self.kind(*args)
-        call.check_values()
+        if selection.widens(backend, call.x):
+            call = self.kind(*map(_wide, args))
+            call.bfloat16 = args[0].dtype == torch.bfloat16
+        return call
+
+    def _forward(
+        self, backend: str, save: bool, args: Sequence[Any], real: bool = True, zero: bool = False
+    ) -> Tensors:
+        call = self._call(backend, args)
         outputs = call.allocate(save)
-        if zero and call.lengths is not None and outputs[-1] is not None:
-            outputs[-1].zero_()  # an operator's result may not hold unset memory
-        if call.batch:
-            selection.run(backend, "forward", call, outputs)
-        return outputs
+        if real:
+            call.check_values()
+            if zero and call.lengths is not None and outputs[-1] is not None:
+                outputs[-1].zero_()  # an operator's result may not hold unset memory
+            if call.batch:
+                selection.run(backend, "forward", call, outputs)
+        if call.x is args[0]:
+            return outputs
+        return *(t if t is None else t.to(args[0].dtype) for t in outputs[:-1]), outputs[-1]
 
     def _backward(
         self,
-        real: bool,
         backend: str,
         saved: Tensor | None,
         d_outputs: Tensors,
         needs: Sequence[bool],
         args: Sequence[Any],
+        real: bool = True,
     ) -> Tensors:
-        call = self.kind(*args)
-        d_inputs: list[Tensor | None] = [None] * len(args)
+        call = self._call(backend, args)
+        widened = call.x is not args[0]
+        d_inputs: list[Any] = [None] * len(args)
         for i in compress(range(len(args)), needs):
-            grad = torch.empty_like(args[i])
+            grad = torch.empty_like(args[i], dtype=torch.float32 if widened else None)
             d_inputs[i] = grad if grad.is_contiguous() else grad.new_empty(grad.shape)
         if real and call.batch:
             call.check_values()
-            selection.run(backend, "backward", call, saved, d_outputs, d_inputs)
+            seeds = list(map(_wide, d_outputs)) if widened else d_outputs
+            selection.run(backend, "backward", call, saved, seeds, d_inputs)
         elif real:
-            return [None if grad is None else grad.zero_() for grad in d_inputs]
+            d_inputs = [grad if grad is None else grad.zero_() for grad in d_inputs]
+        if widened:
+            return [g if g is None else g.to(a.dtype) for g, a in zip(d_inputs, args, strict=True)]
         return d_inputs
 
     def _forward_op(self, real: bool, backend: str, save: bool, *args: Any) -> tuple[Tensor, ...]:
-        outputs = (
-            self._forward(backend, save, args, zero=True)
-            if real
-            else self.kind(*args).allocate(save)
-        )
+        outputs = self._forward(backend, save, args, real, zero=True)
         return tuple(args[0].new_empty(0) if output is None else output for output in outputs)
 
     def _backward_op(
@@ -136,14 +148,18 @@ class FusedOp:
         needs: list[bool],
         *args: Any,
     ) -> list[Tensor]:
-        call = self.kind(*args)
         # Anyone may call an operator, so check what autograd would have guaranteed.
-        given, checked = (*d_outputs, saved), []
-        for tensor, output in zip(given, call.allocate(True), strict=True):
+        call, checked = self.kind(*args), []
+        dtypes = [None] * self.results + [
+            torch.float32 if selection.widens(backend, call.x) else None
+        ]
+        for tensor, output, dtype in zip(
+            (*d_outputs, saved), call.allocate(True), dtypes, strict=True
+        ):
             if tensor is not None and output is not None:
-                call.expect("a gradient or saved tensor", tensor, tuple(output.shape))
+                call.expect("a gradient or saved tensor", tensor, tuple(output.shape), dtype)
             checked.append(None if output is None else tensor)
-        grads = self._backward(real, backend, checked.pop(), checked, needs, args)
+        grads = self._backward(backend, checked.pop(), checked, needs, args, real)
         return [grad for grad in grads if grad is not None]
 
     def _eager_forward(self, ctx: Any, backend: str, save: bool, *args: Any) -> Tensors:
@@ -175,7 +191,7 @@ class FusedOp:
                 outputs = self._run_reference(self.kind(*args))
             return None, None, *differentiate(outputs, d_outputs, args, needs)
         if ctx.eager and unobserved((*args, *d_outputs)):
-            return None, None, *self._backward(True, ctx.backend, saved, d_outputs, needs, args)
+            return None, None, *self._backward(ctx.backend, saved, d_outputs, needs, args)
         if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
             saved = self.forward_op(ctx.backend, True, *args)[-1]
         grads = self.backward_op(ctx.backend, saved, list(d_outputs), list(needs), *args)
@@ -211,6 +227,10 @@ def differentiate(
         allow_unused=True,
     )
     return _spread(grads, needs)
+
+
+def _wide(value: Any) -> Any:
+    return reference.wide(value) if isinstance(value, Tensor) else value
 
 
 def _spread(grads: Tensors, needs: Sequence[bool]) -> Tensors:

@@ -1,12 +1,10 @@
-"""Autocast, and the widening of 16-bit tensors for the CPU kernels."""
+"""Autocast, and the dtypes that a call may mix."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
-
-from fastrnn.backends import selection
 
 _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -32,27 +30,22 @@ class Precision:
                 f"{'RNN ' * layer}input dtype ({x.dtype}) does not match weight dtype ({dtype}). "
                 f"Convert input: input.to({dtype}), or convert model: model.to({x.dtype})"
             )
-        self.working = selection.working_dtype(x, self.result)
 
     @staticmethod
     def needed(x: Tensor, weight: Tensor) -> bool:
         """A quick test that is false where there is nothing to cast or to refuse."""
-        dtype = x.dtype
-        return dtype != weight.dtype or dtype.itemsize == 2 or torch._C._is_any_autocast_enabled()
+        return x.dtype != weight.dtype or torch._C._is_any_autocast_enabled()
 
     def inputs(self, tensors: Iterable[Tensor | None]) -> list[Any]:
         """Cast activations. One of a dtype that torch would refuse is refused."""
-        return [t if t is None else self._checked(t).to(self.working) for t in tensors]
+        return [t if t is None else self._checked(t).to(self.result) for t in tensors]
 
     def weights(self, tensors: Iterable[Tensor | None]) -> list[Any]:
         """Cast parameters, except float32 ones: kernels take those, and give float32 gradients."""
         return [
-            t if t is None or self._checked(t).dtype == torch.float32 else t.to(self.working)
+            t if t is None or self._checked(t).dtype == torch.float32 else t.to(self.result)
             for t in tensors
         ]
-
-    def results(self, tensors: Iterable[Tensor | None]) -> list[Any]:
-        return [t if t is None else t.to(self.result) for t in tensors]
 
     def _checked(self, tensor: Tensor) -> Tensor:
         if tensor.dtype not in self._accepted:

@@ -21,6 +21,7 @@ class Call:
 
     x: Tensor  # decides the device and the dtype
     lengths: Tensor | None = None  # int64 (batch,), on the host or on x's device
+    bfloat16 = False  # whether a float32 call stands for one in bfloat16, and may multiply so
     steps: int
     batch: int
 

@@ -1,0 +1,148 @@
+// The innermost loops of the matrix product: a few rows of C at a time, held in registers.
+#pragma once
+
+#include "cpu/packing.h"
+
+namespace fastrnn::cpu {
+namespace {
+
+// A few rows of the product, over part of the depth.
+template <class T>
+struct Strip {
+  const T* a[kTileRows];
+  const T* start[kTileRows];  // start[0] is null if there is none
+  T* c[kTileRows];
+  const T* b;
+  Index depth, a_step, b_stride, panel_stride;
+  // An address to prefetch, and its strides in bytes: for each k, and for each panel.
+  Index ahead, ahead_step, ahead_panel;
+};
+
+// Holds RowCount x Vectors sums in registers. `last` covers the last vector's lanes.
+template <int RowCount, int Vectors, bool Paired, class T, class Lanes>
+FASTRNN_INLINE void tile(const Strip<T>& s, Index column, Lanes last) {
+  constexpr Whole<T> whole;
+  const Index a_step = s.a_step, b_stride = s.b_stride, panel_stride = s.panel_stride;
+  const T* a[RowCount];
+  Vector<T> sums[RowCount][Vectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < RowCount; ++i) {
+    a[i] = s.a[i];
+#pragma GCC unroll 8
+    for (int v = 0; v < Vectors; ++v) {
+      sums[i][v] = Vector<T>{};
+      if (v * kVectorBytes % kLineBytes == 0) __builtin_prefetch(s.c[i] + column + v * kLanes<T>);
+    }
+  }
+  const T* b = s.b + column / kPanel<T> * panel_stride;
+  Index ahead = s.ahead + column / kPanel<T> * s.ahead_panel;
+  const Index ahead_step = s.ahead_step;
+#pragma GCC unroll 2
+  for (Index k = 0, end = s.depth * a_step; k != end; k += a_step, b += b_stride) {
+    if constexpr (RowCount >= 5) {
+      __builtin_prefetch(reinterpret_cast<void*>(ahead), 0, 2);
+      ahead += ahead_step;
+    }
+    Vector<T> row[Vectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < Vectors; ++v) {
+      row[v] = whole.load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes<T>);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < RowCount; ++i) {
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors; ++v) {
+        if constexpr (Paired) {
+          add_pairs(sums[i][v], a[i] + k, row[v]);
+        } else {
+          sums[i][v] += splat(a[i][k]) * row[v];
+        }
+      }
+    }
+  }
+  const auto each = [&](auto visit) FASTRNN_LAMBDA {
+#pragma GCC unroll 8
+    for (int i = 0; i < RowCount; ++i) {
+#pragma GCC unroll 8
+      for (int v = 0; v < Vectors - 1; ++v) visit(i, column + v * kLanes<T>, sums[i][v], whole);
+      visit(i, column + (Vectors - 1) * kLanes<T>, sums[i][Vectors - 1], last);
+    }
+  };
+  if (s.start[0]) {
+    each([&](int i, Index n, Vector<T>& sum, auto lanes)
+             FASTRNN_LAMBDA { sum += lanes.load(s.start[i] + n); });
+  }
+  each([&](int i, Index n, Vector<T>& sum, auto lanes)
+           FASTRNN_LAMBDA { lanes.store(s.c[i] + n, sum); });
+}
+
+// The columns that are left after the last whole panel.
+template <int RowCount, int Vectors, bool Paired, class T>
+FASTRNN_INLINE void last_tile(const Strip<T>& s, Range columns) {
+  const Index lanes = columns.size() - (Vectors - 1) * kLanes<T>;
+  if (lanes > 0) return tile<RowCount, Vectors, Paired>(s, columns.begin, Part<T>{lanes});
+  if constexpr (Vectors > 1) last_tile<RowCount, Vectors - 1, Paired>(s, columns);
+}
+
+template <int RowCount, bool Paired, class T>
+__attribute__((noinline)) void strip(const Strip<T>& s, Range columns) {
+  // Few rows take several panels at once, or the sums would wait on each other.
+  constexpr int wide = RowCount == 1 ? 8 : RowCount <= 3 ? 2 * kPanelVectors : kPanelVectors;
+  Index n = columns.begin;
+  if constexpr (wide > kPanelVectors) {
+    for (; n + wide * kLanes<T> <= columns.end; n += wide * kLanes<T>) {
+      tile<RowCount, wide, Paired>(s, n, Whole<T>{});
+    }
+  }
+  for (; n + kPanel<T> <= columns.end; n += kPanel<T>) {
+    tile<RowCount, kPanelVectors, Paired>(s, n, Whole<T>{});
+  }
+  last_tile<RowCount, kPanelVectors, Paired>(s, {n, columns.end});
+}
+
+// Dot products of RowCount rows of A with four rows of a transposed B at a time.
+template <int RowCount, class T>
+__attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
+  for (Index n = columns.begin; n < columns.end; n += 4) {
+    const T* b[4];
+    Vector<T> sums[RowCount][4] = {};
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) b[j] = s.b + min(n + j, columns.end - 1) * s.b_stride;
+    for_vectors<T>({0, s.depth}, [&](Index k, auto lanes) FASTRNN_LAMBDA {
+#pragma GCC unroll 4
+      for (int j = 0; j < 4; ++j) {
+        const Vector<T> weights = lanes.load(b[j] + k);
+#pragma GCC unroll 4
+        for (int i = 0; i < RowCount; ++i) sums[i][j] += lanes.load(s.a[i] + k) * weights;
+      }
+    });
+#pragma GCC unroll 4
+    for (int i = 0; i < RowCount; ++i) {
+      const Vector<T, 4> totals = four_sums<T>(sums[i]);
+      const T* start = s.start[0] ? s.start[i] + n : nullptr;
+      constexpr Whole<T, 4> four;
+      if (n + 4 <= columns.end) {
+        four.store(s.c[i] + n, start ? totals + four.load(start) : totals);
+      } else {
+        for (int j = 0; n + j < columns.end; ++j)
+          s.c[i][n + j] = totals[j] + (start ? start[j] : 0);
+      }
+    }
+  }
+}
+
+template <bool Paired, class T>
+void run_strip(Index rows, const Strip<T>& s, Range columns) {
+  static constexpr void (*kStrips[])(const Strip<T>&, Range) = {
+      strip<1, Paired, T>, strip<2, Paired, T>, strip<3, Paired, T>,
+      strip<4, Paired, T>, strip<5, Paired, T>, strip<6, Paired, T>};
+  kStrips[rows - 1](s, columns);
+}
+
+template <class T>
+void run_dot_strip(Index rows, const Strip<T>& s, Range columns) {
+  (rows == 1 ? dot_strip<1, T> : rows == 2 ? dot_strip<2, T> : dot_strip<3, T>)(s, columns);
+}
+
+}  // namespace
+}  // namespace fastrnn::cpu
