@@ -75,7 +75,9 @@ def test_fewer_threads_than_asked_for():
         """
         torch.get_num_threads = lambda: 4
         layer, x = fastrnn.LSTM(9, 500), torch.randn(40, 1, 9)
-        torch.testing.assert_close(layer(x), fastrnn.revert(layer)(x))
+        ours = layer(x)
+        with fastrnn.backend("reference"):  # torch's own LSTM goes wrong under this limit
+            torch.testing.assert_close(ours, layer(x))
         """,
         OMP_THREAD_LIMIT="1",
     )

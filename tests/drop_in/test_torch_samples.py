@@ -2,11 +2,13 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_modules import ModuleErrorEnum, module_db
 
 import fastrnn
 from tests.backends import each_target
 from tests.drop_in.twins import CELLS, LAYERS, compare
+
+with torch.backends.__allow_nonbracketed_mutation():  # or the import freezes torch's switches
+    from torch.testing._internal.common_modules import ModuleErrorEnum, module_db
 
 INFOS = {i.module_cls.__name__: i for i in module_db if i.module_cls.__name__ in LAYERS + CELLS}
 SETTINGS = {"device": "cpu", "dtype": torch.float32, "requires_grad": False, "training": True}
