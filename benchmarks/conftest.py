@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.report import Report
+from fastrnn.backends import native
 
 REPORT = Report()
 
@@ -13,6 +14,12 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add the slow contenders and shapes")
     parser.addoption("--table", type=Path, help="write the tables to this Markdown file")
     parser.addoption("--chart", type=Path, help="draw the layers' ratios in this image file")
+    parser.addoption("--instruction-set", help="force one of those that `fastrnn info` lists")
+
+
+def pytest_configure(config):
+    if name := config.getoption("--instruction-set"):
+        native.load("cpu").use_instruction_set(name)
 
 
 def pytest_collection_modifyitems(items):
