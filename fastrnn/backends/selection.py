@@ -17,7 +17,8 @@ AUTO = "auto"
 
 
 class _Forced(threading.local):
-    name = AUTO
+    def __init__(self) -> None:  # runs in each thread; Dynamo would read a class attribute instead
+        self.name = AUTO
 
 
 forced = _Forced()

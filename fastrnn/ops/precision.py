@@ -18,7 +18,7 @@ class Precision:
         if (
             dtype in _CASTABLE
             and x.dtype in _CASTABLE
-            and torch.amp.is_autocast_available(device)
+            and not x.is_meta
             and torch.is_autocast_enabled(device)
         ):
             self.result = torch.get_autocast_dtype(device)

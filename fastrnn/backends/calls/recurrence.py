@@ -105,7 +105,7 @@ class Recurrence(Call):
         if input_mask is not None:
             self.expect("input_mask", input_mask, (self.directions, batch, self.width))
         if zone_mask is not None:
-            units = self.width + self.hidden * self.cell.memory
+            units = self.width + self.hidden * int(self.cell.memory)
             self.expect("zone_mask", zone_mask, (self.directions, *self.lead, units), torch.bool)
         if not self.cell.memory and (cell_states or self.projected or c0 is not None):
             raise ValueError(f"a {cell} has no cell state and no projection")
@@ -194,13 +194,14 @@ class Recurrence(Call):
 
     @property
     def layout(self) -> SavedLayout:
-        cell, hidden, norm = self.cell, self.hidden, self.layer_norm
+        # Flags as ints: torch 2.11 cannot multiply a symbolic size by a bool.
+        cell, hidden, norm = self.cell, self.hidden, int(self.layer_norm)
         h = cell.keeps * hidden
         u = h + self.width
-        x_hat = u + hidden * self.linked
+        x_hat = u + hidden * int(self.linked)
         r_hat = x_hat + cell.gates * hidden * norm
         u_hat = r_hat + cell.gates * hidden * norm
-        scales = u_hat + hidden * (norm and cell.memory)
+        scales = u_hat + hidden * norm * int(cell.memory)
         groups = 1 if cell.norm_split == cell.gates else 2
         size = scales + (2 * groups + cell.memory) * norm
         return SavedLayout(h, u, x_hat, r_hat, u_hat, scales, size)
