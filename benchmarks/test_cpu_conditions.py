@@ -29,7 +29,7 @@ def test_threads(report, name, count):
         result = layers.measure(WORKLOADS[name], seconds=1)
     finally:
         torch.set_num_threads(before)
-    report("One thread, and more threads than cores", f"{name}, {count} threads", result)
+    report("One thread, and more threads than cores", f"{name} on {count}", result)
 
 
 @pytest.mark.parametrize("name", ["bsla", "word-lm", "bsla-infer"])

@@ -68,7 +68,7 @@ Plan make_plan(const Recurrence& job, const Workload& work, Index threads) {
 }
 
 Index schedule_words(const Recurrence& job, const Plan& plan) {
-  return plan.slices + 1 + 2 * job.batch + (job.batch_sizes ? job.steps : 0);
+  return plan.slices + 1 + 2 * job.batch + (job.batch_sizes || job.lengths ? job.steps : 0);
 }
 
 Schedule make_schedule(const Recurrence& job, const Plan& plan, Index* words) {
@@ -83,14 +83,18 @@ Schedule make_schedule(const Recurrence& job, const Plan& plan, Index* words) {
     return schedule;
   }
 
+  schedule.first_row = schedule.begin + slices + 1;
   std::vector<Index> lengths(batch), longest_first(batch);
   std::iota(longest_first.begin(), longest_first.end(), 0);
   if (job.lengths) {
     std::copy_n(job.lengths, batch, lengths.begin());
     std::stable_sort(longest_first.begin(), longest_first.end(),
                      [&](Index a, Index b) { return lengths[a] > lengths[b]; });
+    for (Index t = 0, row = 0, running = batch; t < job.steps; ++t, row += running) {
+      while (running && lengths[longest_first[running - 1]] <= t) --running;
+      schedule.first_row[t] = row;
+    }
   } else {
-    schedule.first_row = schedule.begin + slices + 1;
     for (Index t = 0, row = 0; t < job.steps; row += job.batch_sizes[t++]) {
       schedule.first_row[t] = row;
       const Index next = t + 1 < job.steps ? job.batch_sizes[t + 1] : 0;

@@ -25,7 +25,9 @@ Plan make_plan(const Recurrence& job, const Workload& workload, Index threads);
 // the sequences still running at a step are the first few.
 struct Schedule {
   Index *begin, *order, *length;
-  Index* first_row;  // for each step of packed input
+  // For each step of a ragged batch: its first row if the batch were packed. Entry i of slice s is
+  // then row first_row[t] + i * slices + s.
+  Index* first_row;
 };
 
 Index schedule_words(const Recurrence& job, const Plan& plan);

@@ -39,9 +39,10 @@ struct ForwardRow {
 template <class T>
 struct BackwardRow {
   Index hidden;
-  const T *keep, *next_keep, *h;
+  const T *keep, *next_keep, *next_d_out, *h;
   const T* u;  // the link's result, or null if there is no link
   const T *d_new_h, *d_cell;
+  const T* d_out;  // if d_new_h is null, that gradient is dh plus this, and dh starts anew
   Zone<T> c_zone;
   T *dh, *dc, *dx;
   T* dr;  // null if it is dx
@@ -133,10 +134,18 @@ struct Pointwise {
     for_vectors<T>(units, [&](Index i, auto lanes) FASTRNN_LAMBDA {
       V keep[Cell::keeps], dx[Cell::gates], dr[Cell::gates], dh{}, dc{}, kept_dc{};
       if (row.next_keep) prefetch(row.next_keep + i, row.hidden);
+      if (row.next_d_out) __builtin_prefetch(row.next_d_out + i);
       load_all<Cell::keeps>(lanes, row.keep + i, row.hidden, keep);
       const V h = load_or_zero(lanes, row.h, i), inner = Cell::inner(keep, h);
       const V u = row.u ? lanes.load(row.u + i) : inner;
-      V du = Cell::output_grad(keep, u, h, lanes.load(row.d_new_h + i), dx, dh);
+      V d_new_h = row.h ? lanes.load(row.dh + i) : V{};
+      if (row.d_new_h) {
+        dh = d_new_h;
+        d_new_h = lanes.load(row.d_new_h + i);
+      } else {
+        d_new_h += load_or_zero(lanes, row.d_out, i);
+      }
+      V du = Cell::output_grad(keep, u, h, d_new_h, dx, dh);
       if (row.u) du = lanes.load(row.du + i);
       if (row.inner) lanes.store(row.inner + i, inner);
       if constexpr (Cell::memory) {
@@ -151,7 +160,7 @@ struct Pointwise {
         store_all<Cell::direct_gates>(lanes, row.dr + i, row.hidden, Cell::additive ? dx : dr);
       }
       if constexpr (Cell::memory) lanes.store(row.dc + i, dc + kept_dc);
-      if (row.h) lanes.store(row.dh + i, lanes.load(row.dh + i) + dh);
+      if (row.h) lanes.store(row.dh + i, dh);
     });
   }
 };

@@ -71,6 +71,9 @@ class BackwardWorker : public GradientWorker<T> {
 
  private:
   const bool linked = W::gemm_link || W::norm_link;
+  // Whether the new h's gradient needs a pass of its own, before the cell's.
+  const bool splits =
+      linked || projected || W::job.zone_mask || W::job.zoneout || W::job.input_mask;
   const PlainWeights<T> hh_form{direct_size, width, plan.tokens, W::bfloat16};
   // W_hr, or W_hh's last block: no cell has both.
   const PlainWeights<T> link_form{W::gemm_link || projected ? width : 0, hidden, plan.tokens,
@@ -84,7 +87,7 @@ class BackwardWorker : public GradientWorker<T> {
   void retreat(Index step, Index count, Index first) {
     const Index t = W::time(step);
     W::list_tokens(t, count, first);
-    enter(t, count, first);
+    if (splits) enter(t, count, first);
     if (projected) {
       sync();
       multiply<T>({count, W::d_new_h.from(first), link, d_fresh.from(0, units.begin)});
@@ -94,6 +97,7 @@ class BackwardWorker : public GradientWorker<T> {
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
       BackwardRow<T> row = view(t, i, first);
       row.next_keep = W::next_saved_row(job.saved, step, -1, i, count);
+      if (i + 1 < count) row.next_d_out = d_out(t, i + 1);
       if (W::gemm_link && job.input_mask) W::apply_mask(du[i], du[i], i, columns);
       cell.grad(row, columns);
       if (W::gemm_link && job.input_mask) W::apply_mask(row.inner, row.inner, i, columns);
@@ -109,16 +113,22 @@ class BackwardWorker : public GradientWorker<T> {
     if (job.input_mask || job.resets) leave(t, count, live);
   }
 
+  const T* d_out(Index t, Index i) const {
+    return offset(W::at(job.d_out, t, i), W::direction * width);
+  }
+
   FASTRNN_INLINE BackwardRow<T> view(Index t, Index i, Index first) const {
     const T* saved = W::saved_row(job.saved, t, i);
     T* factor = W::gemm_link || projected ? W::link_input[first + i] : nullptr;
     return {hidden,
             saved,
             nullptr,
+            nullptr,
             projected ? nullptr : saved + job.layout.h,
             linked ? saved + job.layout.u : nullptr,
-            d_fresh[i],
+            splits ? d_fresh[i] : nullptr,
             W::result(job.d_cells, t, i, hidden),
+            d_out(t, i),
             W::zone(t, i, width),
             dh[i],
             dc[i],
@@ -133,7 +143,7 @@ class BackwardWorker : public GradientWorker<T> {
   void enter(Index t, Index count, Index first) {
     each_row(count, outputs, width, [&](Index i, Range columns) {
       const Zone<T> zone = W::zone(t, i, 0);
-      const T* d_out = offset(W::at(job.d_out, t, i), W::direction * width);
+      const T* d_out = this->d_out(t, i);
       T *d_old = dh[i], *d_new = projected ? W::d_new_h[first + i] : d_fresh[i];
       for_vectors<T>(columns, [=](Index n, auto lanes) FASTRNN_LAMBDA {
         Vector<T> grad = lanes.load(d_old + n), kept{};

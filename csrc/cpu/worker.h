@@ -121,12 +121,11 @@ class Worker : public Layer<T> {
   }
 
   Index row(Index t, Index i) const {
-    return (schedule.first_row ? schedule.first_row[t] : t * job.batch) + order[i];
+    return (job.batch_sizes ? schedule.first_row[t] : t * job.batch) + order[i];
   }
 
   const T* at(const Strided& tensor, Index t, Index i) const {
-    const Index first =
-        schedule.first_row ? schedule.first_row[t] * tensor.inner : t * tensor.outer;
+    const Index first = job.batch_sizes ? schedule.first_row[t] * tensor.inner : t * tensor.outer;
     return tensor.data ? static_cast<const T*>(tensor.data) + first + order[i] * tensor.inner
                        : nullptr;
   }
@@ -146,8 +145,10 @@ class Worker : public Layer<T> {
     return offset(tensor, (row(t, i) * job.directions + direction) * size);
   }
 
+  // The rows are in packed order, so that the pages of the padding are never touched.
   T* saved_row(const void* saved, Index t, Index i) const {
-    return offset(saved, (direction * job.rows + row(t, i)) * job.layout.size);
+    const Index index = job.lengths ? schedule.first_row[t] + i * plan.slices + slice : row(t, i);
+    return offset(saved, (direction * job.rows + index) * job.layout.size);
   }
 
   // The row that is visited after row i of `count`, if steps go by `stride`.

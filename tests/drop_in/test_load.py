@@ -150,15 +150,15 @@ def test_distributed_data_parallel(tmp_path):
 def test_more_than_two_to_the_31_gate_values(target):
     if target == CPU and os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20 << 30:
         pytest.skip("needs 20 GB of memory")
-    steps, batch, hidden = 129, 2**18, 16
-    layer = fastrnn.LSTM(1, hidden, device=target.device)
+    steps, batch, hidden = 129, 2**18, 11
+    layer = fastrnn.LSTM(1, hidden, bidirectional=True, device=target.device)
     x = torch.randn(steps, batch, 1, device=target.device)
     lengths = torch.zeros(batch, dtype=torch.int64)  # the CPU never touches most of `saved`
     lengths[-1] = steps
 
     def last_row(x, lengths):
         state = layer(x, lengths=lengths)[1]
-        results = [part[0, -1] for part in state]
+        results = [part[:, -1] for part in state]
         return *results, *torch.autograd.grad(loss_of(results), list(layer.parameters()))
 
     with target.serves():

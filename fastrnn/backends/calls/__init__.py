@@ -7,7 +7,7 @@ These are the contract with the back ends. For an op named `name`, a back end ha
 
 and fills every element of the contiguous tensors in `outputs` and `d_inputs`. A None among them is
 not wanted, and a None in `d_outputs` is zero. `d_inputs` lines up with the op's arguments. The last
-of `outputs` is `saved`, whose layout all back ends share and whose padding may stay unset. The
+of `outputs` is `saved`, whose layout all GPU designs share and whose padding may stay unset. The
 call's tensors and `d_outputs` may have any strides, and are never written to. No size is zero.
 """
 
