@@ -63,10 +63,12 @@ class Report:
         axes = figure.subplots()
         ratios = [result.ratio for _, result in rows]
         colours = ["tab:blue" if ratio >= 1 else "tab:red" for ratio in ratios]
-        bars = axes.barh([name for name, _ in rows], [r - 1 for r in ratios], left=1, color=colours)
-        axes.bar_label(bars, [f"{r.ratio:.2f}x {r.best_peer}" for _, r in rows], padding=3, size=8)
+        axes.barh([name for name, _ in rows], [r - 1 for r in ratios], left=1, color=colours)
+        for place, (_, result) in enumerate(rows):
+            label = f" {result.ratio:.2f}x {result.best_peer}"
+            axes.text(max(result.ratio, 1), place, label, size=8, va="center")
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(xscale="log", xlim=(min(ratios + [1]) / 3, max(ratios) * 4))
+        axes.set(xscale="log", xlim=(min(ratios + [1]) / 1.3, max(ratios) * 4))
         axes.xaxis.set_major_formatter("{x:g}x")
         axes.set_xlabel("fastrnn's speed over the best peer's")
         figure.suptitle(machine(), size=9)
