@@ -19,10 +19,16 @@ ARGUMENTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def allow_rnn():
+    with torch._dynamo.config.patch(allow_rnn=True):  # the compiled loop reads the layer's weights
+        yield
+
+
 @each_platform
 @pytest.mark.parametrize("hidden", [64, 256])
 @pytest.mark.parametrize("option", ARGUMENTS)
-def test_option(report, option, hidden, platform, full, monkeypatch):
+def test_option(report, option, hidden, platform, full):
     where = {"device": platform.device, "dtype": platform.dtype}
     kind = fastrnn.GRU if option == "cho_gru" else fastrnn.LSTM
     layer, plain = kind(hidden, hidden, **where, **ARGUMENTS[option]), kind(hidden, hidden, **where)
@@ -43,7 +49,6 @@ def test_option(report, option, hidden, platform, full, monkeypatch):
     }
     if full:
         torch.compiler.reset()
-        monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
         fused = torch.compile(step)
         contenders["compiled loop"] = layers.runner(
             lambda: loops.run(option, fused, layer, x, flags), leaves
