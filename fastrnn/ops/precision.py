@@ -10,7 +10,7 @@ _CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class Precision:
-    """The dtypes of one call, and the casts to and from them."""
+    """The dtype of one call's results, and the casts of its arguments."""
 
     def __init__(self, x: Tensor, weight: Tensor, layer: bool = False) -> None:
         self.result = dtype = weight.dtype
