@@ -10,7 +10,7 @@
 #endif
 
 #include "binding.h"
-#include "cpu/jobs.h"
+#include "cpu/direct.h"
 
 namespace py = pybind11;
 
@@ -91,6 +91,13 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("use_instruction_set", choose);
   module.def("multiply_adds", [](Index threads, Index rounds) {
     return chosen.load()->kernels->multiply_adds(threads, rounds);
+  });
+  module.def("infer", [reader = TensorReader()](Index cell, Index layers, Index directions,
+                                                bool bias, bool projected, bool batch_first,
+                                                Index threads, py::handle x, py::handle hx,
+                                                const py::list& weights) {
+    const DirectCall::Form form{cell, layers, directions, bias, projected, batch_first, threads};
+    return DirectCall(reader, form, x).run(*chosen.load()->kernels, hx, weights);
   });
   bind(module, "recurrence_forward", &Kernels::recurrence_forward);
   bind(module, "recurrence_backward", &Kernels::recurrence_backward);

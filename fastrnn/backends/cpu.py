@@ -23,7 +23,7 @@ def _header(call: Call) -> tuple[int, ...]:
     return dtype.itemsize, call.bfloat16, torch.get_num_threads(), call.steps, call.batch
 
 
-def _sizes(call: Recurrence, saves: bool) -> tuple[float, ...]:
+def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[float, ...]:
     return (
         *_header(call),
         load("cpu").cells[call.cell_name],
@@ -34,12 +34,6 @@ def _sizes(call: Recurrence, saves: bool) -> tuple[float, ...]:
         call.directions,
         float(call.zoneout),
         *(call.layout if saves else _NO_LAYOUT),
-    )
-
-
-def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[float, ...]:
-    return (
-        *_sizes(call, saves),
         *pointers.rows(call.x),
         *pointers.dense(call.lengths, call.batch_sizes, call.resets, call.input_mask),
         *pointers.dense(call.zone_mask, *call.weights[0]),
@@ -51,20 +45,6 @@ def recurrence_forward(call: Recurrence, outputs: Tensors) -> None:
     pointers = Pointers()
     job = _recurrence(call, outputs[-1] is not None, pointers)
     load("cpu").recurrence_forward((*job, *pointers.dense(call.h0, call.c0, *outputs)))
-
-
-class RepeatedStep:
-    """Runs a plain single step like `call` again, on contiguous tensors given by address."""
-
-    def __init__(self, call: Recurrence) -> None:
-        self.kernel, self.sizes = load("cpu").recurrence_forward, _sizes(call, False)
-        self.after_x = 0, call.input_size, 0, 0, 0, 0, 0  # its strides, and no lengths or masks
-        self.after_weights = (0,) * (2 * SLOTS - sum(t is not None for t in call.weights[0]))
-
-    def run(self, x: int, weights: list[int], state: list[int], out: int) -> None:
-        h0, c0, h_n, c_n = state
-        inputs = *self.sizes, x, *self.after_x, *weights, *self.after_weights
-        self.kernel((*inputs, h0, c0, out, h_n, c_n, 0, 0))
 
 
 def recurrence_backward(

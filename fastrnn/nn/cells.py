@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from fastrnn import functional
 from fastrnn.backends.calls import Weights
 from fastrnn.nn.twin import NORM_NAMES, GruTwin, LstmTwin, RnnTwin, Twin
-from fastrnn.ops import streaming
+from fastrnn.ops import direct
 
 _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
@@ -27,14 +27,12 @@ class _Cell(Twin, nn.RNNCellBase):
         cell = self._cell(options)
         if "layer_norm" in options:
             flat += [None, *(getattr(self, name) for name in NORM_NAMES)]
-
-        def usual() -> Any:
-            return functional.recurrent_step(cell, input, hx, Weights(*flat))
-
-        if streaming.applies(input) and "layer_norm" not in options:
-            given = flat[:2] if flat[2] is flat[3] is None else flat
-            return streaming.run(cell, 0, input, hx, given, usual)
-        return usual()
+        elif direct.applies(input):
+            bias = flat[2] is not None or flat[3] is not None
+            result = direct.run(cell, input, hx, flat if bias else flat[:2], bias)
+            if result is not None:
+                return result
+        return functional.recurrent_step(cell, input, hx, Weights(*flat))
 
 
 class LSTMCell(LstmTwin, _Cell, nn.LSTMCell):  # type: ignore[misc]

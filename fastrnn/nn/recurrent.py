@@ -10,8 +10,12 @@ from torch.nn.utils.rnn import PackedSequence
 from fastrnn import functional
 from fastrnn.backends.calls import Weights
 from fastrnn.nn.twin import NORM_NAMES, GruTwin, LstmTwin, RnnTwin, Twin
-from fastrnn.ops import arguments, streaming
+from fastrnn.ops import arguments, direct
 from fastrnn.ops.arguments import Lengths
+
+# The options that ask nothing of the kernel but a choice of cell.
+_PLAIN = {"reset_after"}
+_PLAIN_IN_EVAL = {"reset_after", "recurrent_dropout", "weight_dropout"}
 
 
 class _Layer(Twin, nn.RNNBase):
@@ -53,35 +57,32 @@ class _Layer(Twin, nn.RNNBase):
         """
         flat, options = self._current_weights(), self._options()
         cell = self._cell(options)
-
-        def usual() -> Any:
-            return functional.recurrent(
-                cell,
-                input,
-                hx,
-                self._grouped(flat, "layer_norm" in options),
-                lengths=lengths,
-                resets=resets,
-                batch_first=self.batch_first,
-                training=self.training,
-                dropout=self.dropout,
-                recurrent_dropout=options.get("recurrent_dropout", 0.0),
-                weight_dropout=options.get("weight_dropout", 0.0),
-                zoneout=options.get("zoneout", 0.0),
-                cell_states=bool(cell_states),
-            )
-
         x: Any = input
         if (
-            streaming.applies(x)
+            direct.applies(x)
             and lengths is resets is cell_states is None
-            and not (options or self.bidirectional or self.proj_size)
+            and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
-            and x.ndim > 1
-            and x.shape[-2 if self.batch_first else 0] == 1
         ):
-            return streaming.run(cell, self.num_layers, x, hx, flat, usual)
-        return usual()
+            form = self.num_layers, 1 + bool(self.bidirectional), self.proj_size > 0
+            result = direct.run(cell, x, hx, flat, bool(self.bias), *form, bool(self.batch_first))
+            if result is not None:
+                return result
+        return functional.recurrent(
+            cell,
+            input,
+            hx,
+            self._grouped(flat, "layer_norm" in options),
+            lengths=lengths,
+            resets=resets,
+            batch_first=self.batch_first,
+            training=self.training,
+            dropout=self.dropout,
+            recurrent_dropout=options.get("recurrent_dropout", 0.0),
+            weight_dropout=options.get("weight_dropout", 0.0),
+            zoneout=options.get("zoneout", 0.0),
+            cell_states=bool(cell_states),
+        )
 
     def _suffixes(self) -> list[str]:
         ends = ("", "_reverse") if self.bidirectional else ("",)

@@ -1,0 +1,74 @@
+// Reads a torch tensor's address and shape through DLPack's C exchange interface (version 1), which
+// takes nanoseconds and ties the build to no release of torch.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <initializer_list>
+
+#include "cpu/jobs.h"
+
+namespace fastrnn::cpu {
+
+// Laid out as DLPack's DLTensor. It holds for as long as the tensor lives and is not changed.
+struct TensorView {
+  char* data;
+  int32_t device_type, device_id, dimensions;
+  uint8_t type_code, bits;
+  uint16_t lanes;
+  const Index *shape, *strides;
+  uint64_t byte_offset;
+
+  bool is_float_on_cpu() const { return device_type == 1 && type_code == 2 && lanes == 1; }
+
+  // Whether it is contiguous, with these sizes. An entry of 0 stands for no dimension.
+  bool is_dense(std::initializer_list<Index> sizes) const {
+    Index axis = dimensions, stride = 1;
+    for (const Index* size = sizes.end(); size-- != sizes.begin();) {
+      if (!*size) continue;
+      if (!axis-- || shape[axis] != *size || (*size > 1 && strides[axis] != stride)) return false;
+      stride *= *size;
+    }
+    return !axis;
+  }
+};
+
+class TensorReader {
+ public:
+  TensorReader() {
+    const pybind11::module_ torch = pybind11::module_::import("torch");
+    tensor_ = pybind11::object(torch.attr("Tensor")).release();
+    parameter_ = pybind11::object(torch.attr("nn").attr("Parameter")).release();
+    const pybind11::capsule capsule = tensor_.attr("__dlpack_c_exchange_api__");
+    for (api_ = capsule.get_pointer<const Exchange>(); api_ && api_->major != 1;)
+      api_ = api_->older;
+  }
+
+  // False for a subclass, and for whatever is not a plain floating-point tensor in the CPU's
+  // memory.
+  bool read(pybind11::handle object, TensorView& view) const {
+    const auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object.ptr()));
+    if ((type != tensor_.ptr() && type != parameter_.ptr()) || !api_ || !api_->view) return false;
+    if (api_->view(object.ptr(), &view)) {
+      PyErr_Clear();
+      return false;
+    }
+    if (!view.data || !view.is_float_on_cpu() || !view.strides) return false;
+    view.data += view.byte_offset;
+    return true;
+  }
+
+ private:
+  // Laid out as the start of DLPackExchangeAPI.
+  struct Exchange {
+    uint32_t major, minor;
+    const Exchange* older;
+    void* unused[3];
+    int (*view)(void* object, TensorView* out);
+  };
+
+  pybind11::handle tensor_, parameter_;  // kept for the life of the process
+  const Exchange* api_;
+};
+
+}  // namespace fastrnn::cpu
