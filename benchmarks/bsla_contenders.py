@@ -10,11 +10,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from transformers import BertConfig, BertModel
 
 import fastrnn
 from fastrnn.models import BSLA
+from fastrnn.models.stock import StockLayer
 from fastrnn.training import Settings
 from fastrnn.training.step import Step, parameter_groups, prefers_bf16
 from fastrnn.training.tokens import Tokens, send
@@ -98,22 +98,6 @@ def typical_batch(vocabulary: int) -> tuple[Tokens, np.ndarray]:
     return Tokens(ids, lengths), rng.integers(0, 2, Settings.batch_size)
 
 
-class _StockLSTM(nn.Module):
-    """`torch.nn.LSTM` on a `PackedSequence`, or with `lengths=None` on the padding too."""
-
-    def __init__(self, lstm: nn.LSTM, lengths: Tensor | None) -> None:
-        super().__init__()
-        self.lstm, self.host_lengths = lstm, lengths
-        fastrnn.revert(self)
-        self.lstm.flatten_parameters()
-
-    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, None]:
-        if self.host_lengths is None:
-            return self.lstm(x)[0], None
-        packed = pack_padded_sequence(x, self.host_lengths, batch_first=True, enforce_sorted=False)
-        return pad_packed_sequence(self.lstm(packed)[0], True, total_length=x.shape[1])[0], None
-
-
 def _plain_step(
     shared: BSLA, chosen: Ingredients, tokens: Tokens, labels: np.ndarray, moments: defaultdict
 ) -> Callable[[], Tensor]:
@@ -123,7 +107,7 @@ def _plain_step(
     model.encoder.cheap_dropout = chosen.cheap_dropout
     if not chosen.kernels:
         lengths = torch.from_numpy(tokens.lengths.flatten()) if chosen.ragged_lstm else None
-        model.register_module("lstm", _StockLSTM(model.lstm, lengths))
+        model.register_module("lstm", StockLayer(model.lstm, lengths))
     if chosen.compiled_encoder:
         model.encoder.compile(mode="reduce-overhead")
     settings, device = Settings(), next(model.parameters()).device

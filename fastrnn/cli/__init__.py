@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fastrnn.cli import bench, info, pairs
+from fastrnn.cli import bench, compare, info, scoring, train
 from fastrnn.errors import InputError
 
 app = typer.Typer(
@@ -15,11 +15,13 @@ app = typer.Typer(
 )
 app.command("info")(info.info)
 app.command("bench")(bench.bench)
-app.command("train")(pairs.train)
-app.command("eval")(pairs.evaluate)
-app.command("predict")(pairs.predict)
+app.command("train")(train.train)
+app.command("compare")(compare.compare)
+app.command("eval")(scoring.evaluate)
+app.command("predict")(scoring.predict)
 
-_TEXT_EXTRA = {"accelerate", "matplotlib", "pandas", "safetensors", "sklearn", "transformers"}
+_TEXT = "accelerate matplotlib pandas safetensors sklearn tabulate tokenizers transformers"
+_EXTRAS = {**dict.fromkeys(_TEXT.split(), "text"), "gensim": "vectors"}
 
 
 def main() -> None:
@@ -28,6 +30,6 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _TEXT_EXTRA:
+        if not (extra := _EXTRAS.get((error.name or "").partition(".")[0])):
             raise
-        sys.exit(f'error: this command needs {error.name}; install with: pip install ".[text]"')
+        sys.exit(f'error: this command needs {error.name}; install with: pip install ".[{extra}]"')

@@ -22,6 +22,16 @@ class PairModel(nn.Module):
         self, ids: Tensor, lengths: Tensor, packing: Packing | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Return the logits (pairs,) and, if there are any, attention weights shaped like `ids`."""
+        if ids.dim() != 2 or len(ids) % 2 or not ids.numel() or lengths.shape != ids.shape[:1]:
+            raise ValueError(
+                "expected ids of shape (2 * pairs, steps) and lengths of shape (2 * pairs,), "
+                f"got {tuple(ids.shape)} and {tuple(lengths.shape)}"
+            )
+        return self._score(ids, lengths, packing)
+
+    def _score(
+        self, ids: Tensor, lengths: Tensor, packing: Packing | None
+    ) -> tuple[Tensor, Tensor | None]:
         raise NotImplementedError
 
     def forward(self, ids: Tensor, lengths: Tensor, packing: Packing | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from fastrnn.ops.masks import dropout_mask
@@ -16,6 +16,15 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     if not training or inplace or not 0 < p < 1:
         return F.dropout(input, p, training, inplace)
     return input * dropout_mask(input.shape, p, input)
+
+
+class Dropout(nn.Dropout):
+    """Uses `dropout` on the CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and not torch.compiler.is_compiling():
+            return dropout(input, self.p, self.training)
+        return super().forward(input)
 
 
 def attention(

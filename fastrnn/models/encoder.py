@@ -28,6 +28,7 @@ class PackedEncoder(nn.Module):
         if "add_pooling_layer" in inspect.signature(type(model).__init__).parameters:
             model.register_module("pooler", None)
         self.model = model
+        self.width: int = model.config.hidden_size
         self.cheap_dropout = True
         self.max_length = max_length
         self.first_position = 0

@@ -6,14 +6,35 @@ from typing import TYPE_CHECKING, Any
 from fastrnn.training.settings import Columns, Settings
 
 if TYPE_CHECKING:
+    from fastrnn.training.columns import read_columns
+    from fastrnn.training.comparison import compare
     from fastrnn.training.matcher import Matcher
     from fastrnn.training.pairs import Pairs, read_pairs
     from fastrnn.training.trainer import train
+    from fastrnn.training.vectors import read_vectors
 
-__all__ = ["Columns", "Matcher", "Pairs", "Settings", "read_pairs", "train"]
+__all__ = [
+    "Columns",
+    "Matcher",
+    "Pairs",
+    "Settings",
+    "compare",
+    "read_columns",
+    "read_pairs",
+    "read_vectors",
+    "train",
+]
 
 # The command line reads its defaults from this package, and must start without transformers.
-_LAZY = {"Matcher": "matcher", "Pairs": "pairs", "read_pairs": "pairs", "train": "trainer"}
+_LAZY = {
+    "Matcher": "matcher",
+    "Pairs": "pairs",
+    "compare": "comparison",
+    "read_columns": "columns",
+    "read_pairs": "pairs",
+    "read_vectors": "vectors",
+    "train": "trainer",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -123,7 +123,7 @@ class Loop:
                 if due or stop:
                     self._save()
                 if stop:
-                    log.info(f"stopped after step {self.at.step}; add --resume to go on")
+                    log.info(f"stopped and saved after step {self.at.step}")
                     raise KeyboardInterrupt
 
     def _collect(self, results: list[Tensor], due: bool, stop: bool) -> tuple[bool, bool]:

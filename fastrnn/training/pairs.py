@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fastrnn.errors import InputError
 from fastrnn.training.settings import Columns, option
-from fastrnn.training.table import Row, read_rows
+from fastrnn.training.table import TITLE_ROWS, Row, cell_key, read_rows, require_width, show_cells
 
 _TEXT = r"(text|sentence|sent|question|query|string|s|q)"
 _NAMES = (
@@ -22,7 +22,6 @@ _NAMES = (
 _LABEL = re.compile(r"(?:(1)|0)(?:[.,]0+)?(?:e\+0+)?|(true|yes)|false|no", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+\d.,\s]*")
 _HEADING = re.compile(r"([\w#-]{1,24}( [\w#-]{1,12})?)?")
-_TITLE_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -80,16 +79,12 @@ def read_pairs(
     chosen = _choose_columns(path, header, rows, wanted)
     width = len((header or rows[0]).cells)
     labels = []
-    for line, cells in rows:
-        # An unquoted separator inside a sentence shifts every later cell.
-        if len(cells) <= max(chosen) or any(cells[width:]):
-            raise InputError(
-                f"{path}, row {line}: expected {width} columns, found {len(cells)}: {_show(cells)}"
-            )
+    for row in rows:
+        require_width(path, row, max(chosen) + 1, width)
         if labelled:
-            label = _LABEL.fullmatch(value := cells[chosen[2]])
+            label = _LABEL.fullmatch(value := row.cells[chosen[2]])
             if not label:
-                raise InputError(f"{path}, row {line}: the label {value[:60]!r} is not 0 or 1")
+                raise InputError(f"{path}, row {row.line}: the label {value[:60]!r} is not 0 or 1")
             labels.append(int(any(label.groups())))
     text_a, text_b = ([row.cells[column] for row in rows] for column in chosen[:2])
     for column, texts in zip(chosen, (text_a, text_b), strict=False):
@@ -100,13 +95,13 @@ def read_pairs(
 
 def _split_header(rows: list[Row], wanted: list[str | None]) -> tuple[Row | None, list[Row]]:
     """Return the header, if any, and the data under it. Titles above it are dropped."""
-    given = {_key(name) for name in wanted if name and not name.isdecimal()}
-    for index, row in enumerate(rows[:_TITLE_ROWS]):
+    given = {cell_key(name) for name in wanted if name and not name.isdecimal()}
+    for index, row in enumerate(rows[:TITLE_ROWS]):
         if any(map(_LABEL.fullmatch, row.cells)) and row.line and sum(map(bool, row.cells)) > 2:
             break
         known = sum(
             key in given or any(name.fullmatch(key) for name in _NAMES)
-            for key in map(_key, row.cells)
+            for key in map(cell_key, row.cells)
         )
         filled = [cell for cell in row.cells if cell]
         # Unknown names are short, are not numbers, and stand above a row with a label.
@@ -127,11 +122,13 @@ def _choose_columns(
 ) -> list[int]:
     """Settle each column by the user's choice, else by its name, else by what it holds."""
     first = header or rows[0]
-    names = [_key(cell) for cell in header.cells] if header else []
+    names = [cell_key(cell) for cell in header.cells] if header else []
     width = len(first.cells)
 
     def missing(problem: str) -> InputError:
-        return InputError(f"{path}, row {first.line or 1}: {problem}; found {_show(first.cells)}")
+        return InputError(
+            f"{path}, row {first.line or 1}: {problem}; found {show_cells(first.cells)}"
+        )
 
     chosen: dict[int, int] = {}
     for role, name in enumerate(wanted):
@@ -139,8 +136,8 @@ def _choose_columns(
             continue
         if name.isdecimal() and 1 <= int(name) <= width:
             chosen[role] = int(name) - 1
-        elif names.count(_key(name)) == 1:
-            chosen[role] = names.index(_key(name))
+        elif names.count(cell_key(name)) == 1:
+            chosen[role] = names.index(cell_key(name))
         else:
             raise missing(f"no single column {name!r} for {option(Columns._fields[role])}")
     if len(set(chosen.values())) < len(chosen):
@@ -172,11 +169,3 @@ def _choose_columns(
             raise missing("no single label column; choose it with --label")
         chosen[2] = flags[0]
     return [chosen[role] for role in range(len(wanted))]
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _show(cells: list[str]) -> str:
-    return ", ".join(repr(cell[:30]) for cell in cells[:12])

@@ -1,84 +1,40 @@
 """How each `--model` is made: afresh for training, and again from a run folder."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Protocol
 
-import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel
-from transformers import PreTrainedTokenizerBase as Tokenizer
-
-from fastrnn.errors import InputError
-from fastrnn.models import BSLA, PairModel
+from fastrnn import models
+from fastrnn.models import PairModel
+from fastrnn.training.bert_recipe import BertRecipe
 from fastrnn.training.pairs import Pairs
 from fastrnn.training.settings import Settings
+from fastrnn.training.tokens import Tokenizer
+from fastrnn.training.word_recipe import WordRecipe
 
 
-class Recipe(NamedTuple):
+class Recipe(Protocol):
     """The `assets` folder holds what `rebuild` needs besides the settings, weights apart."""
 
-    create: Callable[[Settings, Pairs], tuple[PairModel, Tokenizer]]
-    save: Callable[[PairModel, Tokenizer, Path], None]
-    rebuild: Callable[[Settings, Path], tuple[PairModel, Tokenizer]]
+    def create(self, settings: Settings, pairs: Pairs) -> tuple[PairModel, Tokenizer]: ...
+    def save(self, model: Any, tokenizer: Any, assets: Path) -> None: ...
+    def rebuild(self, settings: Settings, assets: Path) -> tuple[PairModel, Tokenizer]: ...
 
 
-def recipe(name: str) -> Recipe:
-    if name not in _RECIPES:
-        raise InputError(f"--model must be {' or '.join(_RECIPES)}, not {name!r}")
-    return _RECIPES[name]
-
-
-def _bsla(encoder: PreTrainedModel, settings: Settings) -> BSLA:
-    aligned = settings.head == "aligned"
-    return BSLA(encoder, settings.hidden_size, aligned=aligned, max_length=settings.max_length)
-
-
-def _create_bsla(settings: Settings, pairs: Pairs) -> tuple[PairModel, Tokenizer]:
-    name = settings.encoder
-    if not name:
-        raise InputError("give --encoder, such as google-bert/bert-base-uncased, or a folder")
-    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
-        raise InputError(f"cannot load the encoder {name!r}: no such folder")
-    try:
-        encoder, loading = AutoModel.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+RECIPES: dict[str, Recipe] = {
+    "siamese-lstm": WordRecipe(lambda words, s: models.SiameseLSTM(words, s.hidden_size)),
+    "abcnn": WordRecipe(
+        lambda words, s: models.ABCNN(words, s.hidden_size, max_length=s.max_length)
+    ),
+    "esim": WordRecipe(lambda words, s: models.ESIM(words, s.hidden_size)),
+    "bimpm": WordRecipe(lambda words, s: models.BiMPM(words, s.hidden_size)),
+    "capsule-bigru": WordRecipe(lambda words, s: models.CapsuleBiGRU(words, s.hidden_size)),
+    "sla": WordRecipe(
+        lambda words, s: models.SLA(words, s.hidden_size, aligned=s.head == "aligned")
+    ),
+    "bsl": BertRecipe(lambda bert, s: models.BSL(bert, s.hidden_size, max_length=s.max_length)),
+    "bsla": BertRecipe(
+        lambda bert, s: models.BSLA(
+            bert, s.hidden_size, aligned=s.head == "aligned", max_length=s.max_length
         )
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # the hub, its HTTP client and each file format raise their own
-        raise InputError(f"cannot load the encoder {name!r}: {_first_line(error)}") from error
-    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-        raise InputError(f"the encoder {name!r} lacks {len(missing)} weights, such as {missing[0]}")
-    # Without tokenizer files, transformers makes one that knows only its special tokens.
-    if not len(tokenizer.all_special_ids) < len(tokenizer) <= encoder.config.vocab_size:
-        raise InputError(f"the encoder {name!r} has no tokenizer that fits its vocabulary")
-    try:
-        return _bsla(encoder, settings), tokenizer
-    except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"the encoder {name!r} cannot encode --max-length {settings.max_length} tokens: "
-            + _first_line(error)
-        ) from error
-
-
-def _save_bsla(model: PairModel, tokenizer: Tokenizer, assets: Path) -> None:
-    assert isinstance(model, BSLA)
-    model.encoder.model.config.save_pretrained(assets)
-    tokenizer.save_pretrained(assets)
-
-
-def _rebuild_bsla(settings: Settings, assets: Path) -> tuple[PairModel, Tokenizer]:
-    config = AutoConfig.from_pretrained(assets, local_files_only=True, trust_remote_code=False)
-    tokenizer = AutoTokenizer.from_pretrained(
-        assets, local_files_only=True, trust_remote_code=False
-    )
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise ValueError("the tokenizer's vocabulary is missing")
-    encoder = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
-    return _bsla(encoder, settings), tokenizer
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-_RECIPES = {"bsla": Recipe(_create_bsla, _save_bsla, _rebuild_bsla)}
+    ),
+}

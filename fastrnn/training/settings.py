@@ -2,11 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastrnn.errors import InputError
 
 CHECKPOINT_SECONDS = 300.0
+TIMING_SECONDS = 20.0
+MAX_WIDTH = 8192
+
+WORD_MODELS = ("siamese-lstm", "abcnn", "esim", "bimpm", "capsule-bigru", "sla")
+BERT_MODELS = ("bsl", "bsla")
+MODELS = (*WORD_MODELS, *BERT_MODELS)
 
 
 class Columns(NamedTuple):
@@ -21,7 +27,8 @@ _RANGES = {
     "epochs": (1, math.inf),
     "batch_size": (1, math.inf),
     "max_length": (3, 8192),
-    "hidden_size": (1, 8192),
+    "hidden_size": (1, MAX_WIDTH),
+    "embedding_size": (1, MAX_WIDTH),
     "encoder_lr": (0, math.inf),
     "lr": (0, math.inf),
     "head_lr": (0, math.inf),
@@ -33,7 +40,13 @@ _RANGES = {
     "max_dev_pairs": (1, math.inf),
     "seed": (0, 2**32 - 1),
 }
-_CHOICES = {"head": ("pooled", "aligned"), "precision": ("auto", "fp32", "bf16")}
+_CHOICES = {"model": MODELS, "head": ("pooled", "aligned"), "precision": ("auto", "fp32", "bf16")}
+_ONLY_FOR = {
+    "encoder": BERT_MODELS,
+    "vectors": WORD_MODELS,
+    "embedding_size": WORD_MODELS,
+    "head": ("sla", "bsla"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,7 @@ class Settings:
     hidden_size: int | None = None
     head: str = "pooled"
     encoder_lr: float = 3e-5
-    lr: float = 2e-4
+    lr: float | None = None  # becomes the model's default
     head_lr: float = 2e-3
     weight_decay: float = 0.01
     warmup: float = 0.1
@@ -61,8 +74,14 @@ class Settings:
     max_pairs: int | None = None
     max_dev_pairs: int | None = None
     seed: int = 0
+    vectors: str | None = None
+    embedding_size: int | None = None
 
     def __post_init__(self) -> None:
+        if self.lr is None:
+            object.__setattr__(self, "lr", 2e-4 if self.model in BERT_MODELS else 2e-3)
+        if self.vectors is not None:
+            object.__setattr__(self, "vectors", str(self.vectors))
         for name, (low, high) in _RANGES.items():
             value = getattr(self, name)
             if value is not None and not (low <= value <= high and math.isfinite(value)):
@@ -71,6 +90,14 @@ class Settings:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{option(name)} must be {' or '.join(choices)}, not {value!r}")
+        for name, models in _ONLY_FOR.items():
+            if self.model not in models and getattr(self, name) != getattr(Settings, name):
+                raise InputError(f"{option(name)} is for {', '.join(models)}; not for {self.model}")
+
+
+def applicable(model: str, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Return those of the `chosen` settings that `model` has."""
+    return {name: value for name, value in chosen.items() if model in _ONLY_FOR.get(name, [model])}
 
 
 def option(field: str) -> str:

@@ -22,7 +22,7 @@ def prefers_bf16(device: torch.device) -> bool:
 def parameter_groups(model: nn.Module, settings: Settings) -> list[dict]:
     """Group by learning rate. Biases and norms do not decay."""
     rates = {"encoder": settings.encoder_lr, "head": settings.head_lr}
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    groups: dict[tuple[float | None, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         rate = rates.get(name.partition(".")[0], settings.lr)
         decay = settings.weight_decay if parameter.dim() > 1 else 0.0

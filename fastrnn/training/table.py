@@ -7,6 +7,7 @@ the rows after it, or ignore them all. Published pair files need both, so this g
 import csv
 import gzip
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from fastrnn.errors import InputError
 
 MAX_CHARACTERS = 1_000_000_000
 MAX_LINE = 100_000
+TITLE_ROWS = 20  # above a header
 _MAX_LINES_IN_ROW = 100
 _SEPARATORS = "\t;|,"
 
@@ -38,6 +40,24 @@ def read_rows(path: Path) -> list[Row]:
     else:
         rows = _delimited_rows(lines, *_dialect(sample))
     return [row for row in rows if any(row.cells)]
+
+
+def cell_key(name: str) -> str:
+    """Return a heading without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def show_cells(cells: list[str]) -> str:
+    return ", ".join(repr(cell[:30]) for cell in cells[:12])
+
+
+def require_width(path: Path, row: Row, needed: int, width: int) -> None:
+    # An unquoted separator inside a sentence shifts every later cell.
+    if len(row.cells) < needed or any(row.cells[width:]):
+        raise InputError(
+            f"{path}, row {row.line}: expected {width} columns, found {len(row.cells)}: "
+            + show_cells(row.cells)
+        )
 
 
 def _read_lines(path: Path) -> list[str]:

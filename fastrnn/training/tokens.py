@@ -1,19 +1,20 @@
 """Tokenise pairs once, and cut batches from the result."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
+from transformers import PreTrainedTokenizerBase
 
 from fastrnn.models import PairModel
 from fastrnn.models.packing import Packing
 from fastrnn.training.pairs import Pairs
+from fastrnn.training.vocabulary import Vocabulary
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+Tokenizer = PreTrainedTokenizerBase | Vocabulary
 
 _CHUNK = 10_000
 
@@ -55,10 +56,12 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
-def tokenize(pairs: Pairs, tokenizer: "PreTrainedTokenizerBase", max_length: int) -> Tokens:
+def tokenize(pairs: Pairs, tokenizer: Tokenizer, max_length: int) -> Tokens:
     """Tokenise each sentence alone, into at most `max_length` tokens with the special ones."""
 
     def encode(texts: list[str], limit: int) -> list[list[int]]:
+        if isinstance(tokenizer, Vocabulary):
+            return [tokenizer.encode(text)[:limit] for text in texts]
         # A sentence that spells "[SEP]" or "<pad>" stays text.
         encoded = tokenizer(texts, truncation=True, max_length=limit, split_special_tokens=True)
         return encoded["input_ids"]

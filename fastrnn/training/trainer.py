@@ -13,9 +13,10 @@ from accelerate import Accelerator
 from fastrnn.errors import InputError
 from fastrnn.training.folder import RunFolder
 from fastrnn.training.loop import Loop, Split
-from fastrnn.training.pairs import Pairs, Source, labelled_pairs
-from fastrnn.training.recipes import recipe
+from fastrnn.training.pairs import Pairs, Source
+from fastrnn.training.recipes import RECIPES
 from fastrnn.training.settings import CHECKPOINT_SECONDS, Columns, Settings, option
+from fastrnn.training.splits import run_splits
 from fastrnn.training.step import Step
 from fastrnn.training.tokens import tokenize
 
@@ -45,17 +46,14 @@ def train(
     """
     if resume and overwrite:
         raise InputError("choose one of --resume and --overwrite")
-    create = recipe(settings.model).create
-    data = _splits(train, dev, columns, settings)
-    manifest = {
-        "settings": settings,
-        "data": {name: {"pairs": len(p), "sha256": p.digest()} for name, p in data.items()},
-    }
+    create = RECIPES[settings.model].create
+    data = run_splits(train, dev, columns, settings)
+    manifest = run_manifest(settings, data)
     folder = RunFolder(out)
     accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
     leads = accelerator.is_main_process
     with folder.locked() if leads else nullcontext():
-        if finished := _check_folder(folder, manifest, resume, overwrite):
+        if finished := check_folder(folder, manifest, resume, overwrite):
             return finished
         restoring = resume and folder.checkpoint.exists()
         torch.manual_seed(settings.seed)
@@ -93,30 +91,12 @@ def train(
         return result
 
 
-def _splits(
-    train: Source, dev: Source | None, columns: Columns | None, settings: Settings
-) -> dict[str, Pairs]:
-    rng = np.random.default_rng(settings.seed)
-
-    def sample(pairs: Pairs, limit: int | None) -> Pairs:
-        return pairs.take(np.sort(rng.permutation(len(pairs))[:limit]))
-
-    training = labelled_pairs(train, columns)
-    if dev is not None:
-        held = labelled_pairs(dev, columns)
-    else:
-        # A few pairs to train on should not wait for a tenth of a large file to be scored.
-        used = min(len(training), settings.max_pairs or len(training))
-        count = max(round(settings.holdout * used), 1)
-        order = rng.permutation(len(training))
-        training, held = training.take(order[count:]), training.take(order[:count])
-    training = sample(training, settings.max_pairs)
-    if len(set(training.labels or ())) < 2:
-        raise InputError(f"the {len(training):,} pairs to train on must include both labels")
-    return {"train": training, "dev": sample(held, settings.max_dev_pairs)}
+def run_manifest(settings: Settings, data: dict[str, Pairs]) -> dict[str, Any]:
+    digests = {name: {"pairs": len(p), "sha256": p.digest()} for name, p in data.items()}
+    return {"settings": settings, "data": digests}
 
 
-def _check_folder(
+def check_folder(
     folder: RunFolder, manifest: dict[str, Any], resume: bool, overwrite: bool
 ) -> dict[str, Any] | None:
     """Refuse whatever would lose or mix up work. Return the result if there is nothing to do."""
@@ -151,7 +131,7 @@ def _describe(loop: Loop) -> None:
     facts = [
         step.device.type + (f" x {step.world}" if step.world > 1 else ""),
         "bf16" if step.bf16 else "fp32",
-        "packed" if packed else "padded",
+        *(["packed" if packed else "padded"] if step.settings.encoder else []),
         f"{loop.steps_per_epoch:,} steps an epoch",
         *([f"resuming after step {loop.at.step}"] if loop.at.step else []),
     ]

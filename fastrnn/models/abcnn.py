@@ -1,0 +1,72 @@
+"""ABCNN-3 (Yin et al., 2016, "ABCNN: Attention-Based Convolutional Neural Network")."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fastrnn.models.base import PairModel
+from fastrnn.models.embedding import WordEmbedding
+from fastrnn.models.packing import Packing
+from fastrnn.models.parts import both_ways, mean_over_tokens, partners, real_tokens
+
+_WINDOW = 3
+
+
+class ABCNN(PairModel):
+    """Convolution blocks with attention before and after, and a logistic regression on the
+    sentences' similarity at every level. It takes at most `max_length` steps.
+    """
+
+    def __init__(
+        self,
+        embedding: WordEmbedding,
+        hidden_size: int | None = None,
+        *,
+        blocks: int = 2,
+        max_length: int = 25,
+    ) -> None:
+        super().__init__()
+        hidden = hidden_size or 50
+        self.embedding, self.max_length = embedding, max_length
+        widths = [embedding.width] + [hidden] * (blocks - 1)
+        self.blocks = nn.ModuleList(_Block(width, hidden, max_length) for width in widths)
+        self.head = nn.Linear(blocks + 1, 1)
+        # Nearer sentences score higher from the first step.
+        nn.init.constant_(self.head.weight, 8.0 / (blocks + 1))
+        nn.init.constant_(self.head.bias, -6.0)
+
+    def _score(self, ids: Tensor, lengths: Tensor, packing: Packing | None) -> tuple[Tensor, None]:
+        if ids.shape[1] > self.max_length:
+            raise ValueError(f"expected at most {self.max_length} steps, got {ids.shape[1]}")
+        real = real_tokens(ids, lengths)
+        x = self.embedding(ids) * real
+        levels = [mean_over_tokens(x, real)]
+        for block in self.blocks:
+            x, pooled = block(x, real)
+            levels.append(pooled)
+        cosines = [F.cosine_similarity(*level.chunk(2)) for level in levels]
+        return self.head(torch.stack(cosines, 1)).squeeze(1), None
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, hidden: int, max_length: int) -> None:
+        super().__init__()
+        self.attention_map = nn.Parameter(torch.randn(max_length, width) * 0.1)
+        self.convolve = nn.Conv1d(2 * width, hidden, _WINDOW, padding=_WINDOW - 1)
+
+    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the next block's input, as long as `x`, and the mean over the sentence."""
+        attended = _attention(x, real) @ self.attention_map[: x.shape[1]]
+        # A wide convolution makes each sentence longer.
+        wide = F.pad(real, (0, 0, _WINDOW - 1, 0), value=True)
+        y = self.convolve(torch.cat([x, attended], 2).mT).tanh().mT * wide
+        weighted = y * _attention(y, wide).sum(2, keepdim=True)
+        windows = sum(weighted[:, i : i + x.shape[1]] for i in range(_WINDOW))
+        return windows * real / _WINDOW, mean_over_tokens(y, wide)
+
+
+def _attention(x: Tensor, real: Tensor) -> Tensor:
+    """1 / (1 + distance) between the real tokens of a pair, and 0 elsewhere."""
+    # Equal words are common, and the faster form by products gives their distance as noise.
+    distance = torch.cdist(*x.chunk(2), compute_mode="donot_use_mm_for_euclid_dist")
+    return both_ways(1 / (1 + distance)) * real * partners(real).mT
