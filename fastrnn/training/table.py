@@ -130,12 +130,17 @@ def _delimited_rows(lines: list[str], separator: str, width: int) -> Iterator[Ro
         plain = line.split(separator)
         return plain if quoted is None or len(plain) == width else quoted
 
+    # A file that quotes its separators has no stray quotes: its writer would have quoted those too.
+    quotes = any(
+        line.count(separator) >= width == len(_unquote(line, separator) or ()) for line in lines
+    )
+
     def spanning(start: int) -> tuple[list[str], int] | None:
-        """Close an open quote on a later line, unless that would merge two whole rows."""
+        """Close an open quote on a later line, unless a stray one would merge two whole rows."""
         whole = 0
         for end in range(start, min(start + _MAX_LINES_IN_ROW, len(lines))):
             whole += len(alone(lines[end])) == width
-            if whole > 1:
+            if whole > 1 and not quotes:
                 return None
             if cells := _unquote("\n".join(lines[start : end + 1]), separator):
                 return (cells, end) if len(cells) == width else None

@@ -36,3 +36,8 @@ def test_a_bad_table_names_the_cause(tmp_path, content, message):
     (path := tmp_path / "table").write_text(content)
     with pytest.raises(InputError, match=message):
         read_columns(path, ["name"], numbers=["size"])
+
+
+def test_a_line_break_after_a_quoted_separator(tmp_path):
+    (path := tmp_path / "table").write_text('text,kind\n"a, b\n",x\n"c, d",y\n')
+    assert read_columns(path, ["text", "kind"]) == {"text": ["a, b", "c, d"], "kind": ["x", "y"]}
