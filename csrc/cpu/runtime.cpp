@@ -129,6 +129,8 @@ Scratch::Scratch(Index bytes) {
     bytes_ = std::exchange(kept.bytes, 0);
     return;
   }
+  std::free(std::exchange(kept.data, nullptr));  // too small: it would only raise the peak
+  kept.bytes = 0;
   const Index alignment = bytes >= kHugePage / 4 ? kHugePage : kLineBytes;
   bytes_ = (bytes + alignment) & -alignment;
   data = static_cast<char*>(std::aligned_alloc(alignment, bytes_));

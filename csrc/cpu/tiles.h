@@ -112,6 +112,7 @@ __attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) {
         const Vector<T> weights = lanes.load(b[j] + k);
+        __builtin_prefetch(b[j] + k + 4 * s.b_stride);  // rows are too short for the hardware's
 #pragma GCC unroll 4
         for (int i = 0; i < RowCount; ++i) sums[i][j] += lanes.load(s.a[i] + k) * weights;
       }
