@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 import typer
+from pandas.tseries.api import guess_datetime_format
 from torch import Tensor, nn
 from typer import Option
 
@@ -35,15 +37,20 @@ QUANTILES = [0.1, 0.5, 0.9]
 def read(path: Path) -> pd.DataFrame:
     """Return a row for every hour, with NaN in those that the file lacks."""
     table = pd.DataFrame(read_columns(path, ["dteday"], numbers=["hr", "holiday", *OBSERVED]))
-    for day_first in (False, True):  # weeks of dates can be read in only one of the two orders
+    # Weeks of dates can be read in only one order of day and month.
+    guesses = (guess_datetime_format(table.dteday[0], dayfirst) for dayfirst in (False, True))
+    for form in filter(None, chain(guesses, ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y"])):
         with suppress(ValueError):
-            table.index = pd.to_datetime(table.dteday, dayfirst=day_first).dt.normalize()
+            table.index = pd.to_datetime(table.dteday, format=form).dt.normalize()
             break
     else:
         raise InputError(f"{path}: write every dteday in one form, such as 2011-01-31")
     table.index += pd.to_timedelta(table.hr.to_numpy(), "h")
     if table.index.hasnans or table.index.has_duplicates or not table.hr.isin(range(DAY)).all():
         raise InputError(f"{path}: each row needs a dteday, and an hr from 0 to 23 of its own")
+    hours = (table.index.max() - table.index.min()) / pd.Timedelta(hours=1)
+    if sparse := [name for name in OBSERVED if table[name].count() < hours / 2]:
+        raise InputError(f"{path}: most hours from {table.index.min()} on have no {sparse[0]}")
     return table[["holiday", *OBSERVED]].sort_index().asfreq("h")
 
 

@@ -8,6 +8,7 @@ import random
 import re
 import sys
 import time
+import unicodedata
 from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
@@ -51,13 +52,14 @@ def made_up() -> list[Example]:
 
 def read(path: Path) -> list[Example]:
     cells = read_columns(path, ["text", "category"])
-    if not all(cells["category"]):
-        raise InputError(f"{path}: a row has no category")
+    if not all(cells["category"]) or not any(cells["text"]):
+        raise InputError(f"{path}: a row has no category, or no row has a text")
     return list(zip(cells["text"], map(str.casefold, cells["category"]), strict=True))
 
 
 def split_words(text: str) -> list[str]:
-    return re.findall(r"[\u4e00-\u9fff]|\w+|[^\w\s]", text.lower())[:MAX_WORDS] or ["."]
+    text = unicodedata.normalize("NFC", text).translate(str.maketrans("‘’“”", "''\"\"")).lower()
+    return re.findall(r"[\u4e00-\u9fff]|\w+|[^\w\s]", text)[:MAX_WORDS] or ["."]
 
 
 def augmented(ids: list[int], synonyms: dict[int, list[int]]) -> list[int]:

@@ -7,6 +7,7 @@ import math
 import re
 import sys
 import time
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from copy import deepcopy
@@ -91,7 +92,10 @@ def main(
     torch.manual_seed(seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     source = text.read_text("utf-8-sig") if text else "\n".join(dict.fromkeys(topics.values()))
-    tokens = re.findall(r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+|[.,;:!?]", source.lower())
+    tokens = re.findall(
+        r"[\u4e00-\u9fff]|[^\W\u4e00-\u9fff]+|[.,;:!?]",
+        unicodedata.normalize("NFC", source).lower(),
+    )
     if len(tokens) < 40 * BATCH:
         sys.exit(f"error: the text has {len(tokens)} words, and needs {40 * BATCH:,}")
     held = len(tokens) // 20
@@ -107,6 +111,10 @@ def main(
 
     embedding = pretrained(words, vectors) if vectors else nn.Embedding(len(words), hidden)
     model = LanguageModel(embedding, hidden, cell, init, stock).to(device)
+    # Starting from the words' frequencies spares the recurrent layers from having to learn them.
+    model.output.bias.data = F.log_softmax(
+        (train.flatten().bincount(minlength=len(words)) + 1.0).log(), 0
+    )
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     norms, curve, best, started = [], [], model, time.perf_counter()

@@ -15,5 +15,5 @@ cmake --install "$work/build" --prefix "$work"
 
 cd "$work"
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
-  ASAN_OPTIONS=detect_leaks=0 python -m pytest --capture=sys -k "test_cpu" \
-  tests/test_recurrence.py tests/test_pooling.py tests/test_manhattan.py
+  ASAN_OPTIONS=detect_leaks=0 python -m pytest --capture=sys -k "test_cpu or test_direct" \
+  tests/test_recurrence.py tests/test_pair_kernels.py tests/drop_in/test_direct.py

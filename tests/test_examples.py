@@ -79,7 +79,7 @@ def test_forecaster_gives_the_same_on_stock_modules(tmp_path):
 def test_forecaster_reads_a_file_as_people_save_it(tmp_path):
     clean = bike_demand.read(bike_file(tmp_path / "clean.csv"))
     assert len(clean) == 1680 and clean.cnt.isna().sum() == 3
-    for form in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y"):
+    for form in ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y"):
         path = bike_file(tmp_path / "other.csv", form, sep=";", decimal=",")
         pd.testing.assert_frame_equal(bike_demand.read(path), clean)
     with pytest.raises(InputError, match="need 14 weeks"):

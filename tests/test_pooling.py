@@ -1,39 +1,10 @@
-"""Attention pooling: the kernels against the float64 reference, and the module."""
+"""Attention pooling as a module."""
 
 import pytest
 import torch
-from hypothesis import given, settings
 
 import fastrnn
-from tests.backends import each_gpu_target_and_dtype, each_instruction_set_and_dtype, each_target
-from tests.kernels import PairCase, check_pooling, pair_cases
-
-
-@each_instruction_set_and_dtype
-def test_cpu(instruction_set, dtype):
-    @settings(max_examples=60)
-    @given(pair_cases())
-    def check(case):
-        check_pooling(case, "cpu", dtype=dtype)
-
-    check()
-
-
-@each_gpu_target_and_dtype
-def test_gpu(target, dtype):
-    @settings(max_examples=15)
-    @given(pair_cases())
-    def check(case):
-        check_pooling(case, *target, dtype)
-
-    check()
-
-
-@pytest.mark.parametrize("count", [1, 2, 7])
-@pytest.mark.parametrize("case", [PairCase(23, 61, 451, 405), PairCase(1, 3000, 33, 70, False)])
-def test_cpu_large(case, count, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: count)
-    check_pooling(case, "cpu", dtype=torch.float64)
+from tests.backends import each_target
 
 
 @each_target

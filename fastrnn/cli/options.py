@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
-from dataclasses import fields
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from fastrnn.training import Settings
+from fastrnn.training import Columns, Settings
+from fastrnn.training.settings import CHECKPOINT_SECONDS
 
 
 def panel(name: str, help: str, *names: str, **more: Any) -> Any:
@@ -14,53 +17,81 @@ def panel(name: str, help: str, *names: str, **more: Any) -> Any:
 
 
 TRAIN_HELP = "Labelled pairs: TSV, CSV or JSON Lines."
-Dev = Annotated[Path | None, Option(help="Pairs that choose the epoch and threshold.")]
-
-Encoder = Annotated[
-    str | None, panel("Model", "For bsl and bsla: a Hugging Face name, or a folder.")
-]
-Vectors = Annotated[str | None, panel("Model", "For the others: a word2vec or GloVe file.")]
-EmbeddingSize = Annotated[
-    int | None, panel("Model", "The width of learnt embeddings.", show_default="300")
-]
-MaxLength = Annotated[int, panel("Model", "Tokens kept per sentence.")]
-HiddenSize = Annotated[
-    int | None, panel("Model", "The layers' size.", show_default="the model's own")
-]
-Head = Annotated[str, panel("Model", "For sla and bsla: pooled or aligned.")]
-
-Epochs = Annotated[
-    int | None, panel("Training", "Passes over the data.", show_default=str(Settings.epochs))
-]
-BatchSize = Annotated[
-    int | None, panel("Training", "Pairs per step.", show_default=str(Settings.batch_size))
-]
-EncoderRate = Annotated[float, panel("Training", "The encoder's peak rate.")]
-Rate = Annotated[
-    float | None,
-    panel("Training", "The other layers' peak rate.", show_default="2e-4 with BERT, else 2e-3"),
-]
-HeadRate = Annotated[float, panel("Training", "The head's peak rate.")]
-WeightDecay = Annotated[float, panel("Training", "AdamW's decay.")]
-Warmup = Annotated[float, panel("Training", "The share of warm-up steps.")]
-Clip = Annotated[float, panel("Training", "Largest gradient norm; 0 for any.")]
-Precision = Annotated[str, panel("Training", "auto, fp32 or bf16.")]
-Seed = Annotated[int, panel("Training", "Seeds weights, order and dropout.")]
-Compiled = Annotated[
-    bool | None,
-    panel("Training", "Use torch.compile.", "--compile/--no-compile", show_default="on a GPU"),
-]
-CheckpointSeconds = Annotated[
-    float, panel("Training", "Time between checkpoints within an epoch.", min=0)
-]
-
-MaxPairs = Annotated[int | None, panel("Data", "Train on a random sample this large.")]
-MaxDevPairs = Annotated[int | None, panel("Data", "Likewise for the dev pairs.")]
 TextA = Annotated[str | None, panel("Data", "The first sentence's column: name, or number from 1.")]
 TextB = Annotated[str | None, panel("Data", "The second sentence's column.")]
 Label = Annotated[str | None, panel("Data", "The label's column.")]
 
 
-def chosen_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """Pick the fields of `Settings` out of a command's arguments."""
-    return {f.name: given[f.name] for f in fields(Settings) if given.get(f.name) is not None}
+@dataclass
+class TrainingOptions:
+    """The options of both `train` and `compare`."""
+
+    dev: Annotated[Path | None, Option(help="Pairs that choose the epoch and threshold.")] = None
+    encoder: Annotated[
+        str | None, panel("Model", "For bsl and bsla: a Hugging Face name, or a folder.")
+    ] = None
+    vectors: Annotated[str | None, panel("Model", "For the others: a word2vec or GloVe file.")] = (
+        None
+    )
+    embedding_size: Annotated[
+        int | None, panel("Model", "The width of learnt embeddings.", show_default="300")
+    ] = None
+    max_length: Annotated[int, panel("Model", "Tokens kept per sentence.")] = Settings.max_length
+    hidden_size: Annotated[
+        int | None, panel("Model", "The layers' size.", show_default="the model's own")
+    ] = None
+    head: Annotated[str, panel("Model", "For sla and bsla: pooled or aligned.")] = Settings.head
+    epochs: Annotated[
+        int | None, panel("Training", "Passes over the data.", show_default=str(Settings.epochs))
+    ] = None
+    batch_size: Annotated[
+        int | None, panel("Training", "Pairs per step.", show_default=str(Settings.batch_size))
+    ] = None
+    encoder_lr: Annotated[float, panel("Training", "The encoder's peak rate.")] = (
+        Settings.encoder_lr
+    )
+    lr: Annotated[
+        float | None,
+        panel("Training", "The other layers' peak rate.", show_default="2e-4 with BERT, else 2e-3"),
+    ] = None
+    head_lr: Annotated[float, panel("Training", "The head's peak rate.")] = Settings.head_lr
+    weight_decay: Annotated[float, panel("Training", "AdamW's decay.")] = Settings.weight_decay
+    warmup: Annotated[float, panel("Training", "The share of warm-up steps.")] = Settings.warmup
+    clip: Annotated[float, panel("Training", "Largest gradient norm; 0 for any.")] = Settings.clip
+    precision: Annotated[str, panel("Training", "auto, fp32 or bf16.")] = Settings.precision
+    seed: Annotated[int, panel("Training", "Seeds weights, order and dropout.")] = Settings.seed
+    compiled: Annotated[
+        bool | None,
+        panel("Training", "Use torch.compile.", "--compile/--no-compile", show_default="on a GPU"),
+    ] = None
+    checkpoint_seconds: Annotated[
+        float, panel("Training", "Time between checkpoints within an epoch.", min=0)
+    ] = CHECKPOINT_SECONDS
+    max_pairs: Annotated[int | None, panel("Data", "Train on a random sample this large.")] = None
+    max_dev_pairs: Annotated[int | None, panel("Data", "Likewise for the dev pairs.")] = None
+    text_a: TextA = None
+    text_b: TextB = None
+    label: Label = None
+
+    def settings(self) -> dict[str, Any]:
+        """Return the fields of `Settings` that have a value here."""
+        values = {field.name: vars(self).get(field.name) for field in fields(Settings)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the rest, as `training.train` and `training.compare` take it."""
+        return {
+            "dev": self.dev,
+            "columns": Columns(self.text_a, self.text_b, self.label),
+            "compiled": self.compiled,
+            "checkpoint_seconds": self.checkpoint_seconds,
+            "progress": True,
+        }
+
+
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `TrainingOptions` in place of the command's final `**shared`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(TrainingOptions).parameters.values()
+    vars(command)["__signature__"] = inspect.Signature([*own, *shared])
+    return command

@@ -2,62 +2,41 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from fastrnn import training
-from fastrnn.cli import options as o
+from fastrnn.cli.options import TRAIN_HELP, TrainingOptions, panel, with_training_options
 from fastrnn.cli.output import print_scores, set_up_messages
 from fastrnn.errors import InputError
-from fastrnn.training import Columns, Settings
+from fastrnn.training import Settings
 from fastrnn.training import demo as demo_data
 from fastrnn.training.memory import keep_freed_memory
-from fastrnn.training.settings import CHECKPOINT_SECONDS, MODELS, applicable
+from fastrnn.training.settings import MODELS, applicable
 
 
+@with_training_options
 def train(
     out: Annotated[Path, Option(help="The run folder to write.")],
-    train: Annotated[Path | None, Option(help=o.TRAIN_HELP)] = None,
-    dev: o.Dev = None,
+    train: Annotated[Path | None, Option(help=TRAIN_HELP)] = None,
     demo: Annotated[bool, Option("--demo", help="Train a tiny encoder on built-in pairs.")] = False,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    model: Annotated[str, o.panel("Model", f"One of {', '.join(MODELS)}.")] = Settings.model,
-    encoder: o.Encoder = None,
-    vectors: o.Vectors = None,
-    embedding_size: o.EmbeddingSize = None,
-    max_length: o.MaxLength = Settings.max_length,
-    hidden_size: o.HiddenSize = None,
-    head: o.Head = Settings.head,
-    epochs: o.Epochs = None,
-    batch_size: o.BatchSize = None,
-    encoder_lr: o.EncoderRate = Settings.encoder_lr,
-    lr: o.Rate = None,
-    head_lr: o.HeadRate = Settings.head_lr,
-    weight_decay: o.WeightDecay = Settings.weight_decay,
-    warmup: o.Warmup = Settings.warmup,
-    clip: o.Clip = Settings.clip,
-    precision: o.Precision = Settings.precision,
-    seed: o.Seed = Settings.seed,
-    compiled: o.Compiled = None,
-    checkpoint_seconds: o.CheckpointSeconds = CHECKPOINT_SECONDS,
+    model: Annotated[str, panel("Model", f"One of {', '.join(MODELS)}.")] = Settings.model,
     holdout: Annotated[
-        float, o.panel("Data", "The share held out without --dev.")
+        float, panel("Data", "The share held out without --dev.")
     ] = Settings.holdout,
-    max_pairs: o.MaxPairs = None,
-    max_dev_pairs: o.MaxDevPairs = None,
-    text_a: o.TextA = None,
-    text_b: o.TextB = None,
-    label: o.Label = None,
+    **shared: Any,
 ) -> None:
     """Train a model that tells whether two sentences mean the same."""
-    chosen = o.chosen_settings(locals())
-    if demo and (train or dev):
+    options = TrainingOptions(**shared)
+    chosen = {**options.settings(), "model": model, "holdout": holdout}
+    if demo and (train or options.dev):
         raise InputError("--demo brings its own pairs; leave out --train and --dev")
     if demo:
-        train, dev = demo_data.TRAIN, demo_data.DEV
+        train, options.dev = demo_data.TRAIN, demo_data.DEV
         chosen = applicable(model, demo_data.SETTINGS) | chosen
     if train is None:
         raise InputError(
@@ -74,13 +53,9 @@ def train(
             train,
             out,
             settings,
-            dev=dev,
-            columns=Columns(text_a, text_b, label),
             resume=resume,
             overwrite=overwrite,
-            compiled=compiled,
-            checkpoint_seconds=checkpoint_seconds,
-            progress=True,
+            **options.keywords(),
         )
     except KeyboardInterrupt:
         if leads:

@@ -44,7 +44,7 @@ class ABCNN(PairModel):
         for block in self.blocks:
             x, pooled = block(x, real)
             levels.append(pooled)
-        cosines = [F.cosine_similarity(*level.chunk(2)) for level in levels]
+        cosines = [F.cosine_similarity(p, q) for p, q in (level.chunk(2) for level in levels)]
         return self.head(torch.stack(cosines, 1)).squeeze(1), None
 
 
@@ -67,6 +67,7 @@ class _Block(nn.Module):
 
 def _attention(x: Tensor, real: Tensor) -> Tensor:
     """1 / (1 + distance) between the real tokens of a pair, and 0 elsewhere."""
+    first, second = x.chunk(2)
     # Equal words are common, and the faster form by products gives their distance as noise.
-    distance = torch.cdist(*x.chunk(2), compute_mode="donot_use_mm_for_euclid_dist")
+    distance = torch.cdist(first, second, compute_mode="donot_use_mm_for_euclid_dist")
     return both_ways(1 / (1 + distance)) * real * partners(real).mT

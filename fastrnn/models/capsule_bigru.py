@@ -40,7 +40,7 @@ class CapsuleBiGRU(PairModel):
         primary = _squash(self.convolve(x.mT).mT.relu()) * real
         local = _route(self.vote(primary).unflatten(2, (_CAPSULES, _CAPSULE_SIZE)))
         overall = parts.last_states(self.gru(x, lengths=lengths)[1])
-        near, far = map(parts.similarity_logits, self.head, (local, overall))
+        near, far = map(parts.similarity_logits, self.head, (local, overall))  # type: ignore[arg-type]
         return (near + far) / 2, None
 
 

@@ -37,7 +37,9 @@ class Siamese(PairModel):
         self.train()
 
     def plan(self, lengths: Tensor, steps: int, *, bucketed: bool = False) -> Packing | None:
-        return self.encoder and self.encoder.plan(lengths, steps, bucketed=bucketed)
+        if self.encoder is None:
+            return None
+        return self.encoder.plan(lengths, steps, bucketed=bucketed)
 
     def _score(
         self, ids: Tensor, lengths: Tensor, packing: Packing | None

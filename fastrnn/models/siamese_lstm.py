@@ -12,5 +12,5 @@ class SiameseLSTM(Siamese):
     def __init__(self, embedding: WordEmbedding, hidden_size: int | None = None) -> None:
         super().__init__(embedding, hidden_size, attention=False, slope=96, centre=0.85)
         # The authors start with open forget gates, so that the first words reach the last state.
-        for bias in (self.lstm.bias_ih_l0, self.lstm.bias_ih_l0_reverse):
-            nn.init.constant_(bias.chunk(4)[1], 2.5)
+        for name in ("bias_ih_l0", "bias_ih_l0_reverse"):
+            nn.init.constant_(self.lstm.get_parameter(name).chunk(4)[1], 2.5)

@@ -10,6 +10,7 @@ from torch._C import _functorch
 
 from fastrnn.backends import log, reference, selection
 from fastrnn.backends.calls import Call, Tensors
+from fastrnn.backends.gradients import differentiate, spread
 
 _library = torch.library.Library("fastrnn", "DEF")
 _ORDINARY = frozenset(
@@ -195,7 +196,7 @@ class FusedOp:
         if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
             saved = self.forward_op(ctx.backend, True, *args)[-1]
         grads = self.backward_op(ctx.backend, saved, list(d_outputs), list(needs), *args)
-        return None, None, *_spread(grads, needs)
+        return None, None, *spread(grads, needs)
 
     def _run_reference(self, call: Call) -> Tensors:
         if not torch._C._is_any_autocast_enabled() or call.x.is_meta:
@@ -207,35 +208,8 @@ class FusedOp:
         log.note(log.Choice(f"{self.name}_{direction}", "reference", "plain torch", reason))
 
 
-def differentiate(
-    outputs: Tensors, d_outputs: Tensors, inputs: Sequence[Any], needs: Sequence[bool]
-) -> Tensors:
-    """Inside a backward pass, return each input's gradient through another graph, or None."""
-    used = [
-        (output, grad)
-        for output, grad in zip(outputs, d_outputs, strict=True)
-        if output is not None and grad is not None and output.requires_grad
-    ]
-    if not used:
-        return [None] * len(needs)
-    grads = torch.autograd.grad(
-        [output for output, _ in used],
-        [tensor for tensor, need in zip(inputs, needs, strict=True) if need],
-        [grad for _, grad in used],
-        retain_graph=True,
-        create_graph=torch.is_grad_enabled(),
-        allow_unused=True,
-    )
-    return _spread(grads, needs)
-
-
 def _wide(value: Any) -> Any:
     return reference.wide(value) if isinstance(value, Tensor) else value
-
-
-def _spread(grads: Tensors, needs: Sequence[bool]) -> Tensors:
-    remaining = iter(grads)
-    return [next(remaining) if need else None for need in needs]
 
 
 def _batched(grad: Tensor | None) -> bool:

@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from fastrnn.backends import selection
 from fastrnn.backends.calls import Tensors, Weights
 from fastrnn.backends.cells import CELLS
+from fastrnn.backends.gradients import differentiate
 from fastrnn.ops import stack as fused
-from fastrnn.ops.fused import differentiate
 from fastrnn.ops.stack import Stack
 
 

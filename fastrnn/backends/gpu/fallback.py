@@ -9,6 +9,7 @@ from torch import Tensor
 from fastrnn.backends import reference
 from fastrnn.backends.calls import Call, Tensors
 from fastrnn.backends.gpu.kinds import arguments
+from fastrnn.backends.gradients import differentiate
 
 
 def forward(call: Call, outputs: Tensors) -> None:
@@ -23,18 +24,17 @@ def forward(call: Call, outputs: Tensors) -> None:
 
 def backward(call: Call, _: Tensor | None, d_outputs: Tensors, d_inputs: Tensors) -> None:
     args = arguments(call)
-    wanted = {i: grad for i, grad in enumerate(d_inputs) if grad is not None}
+    needs = [i < len(d_inputs) and d_inputs[i] is not None for i in range(len(args))]
     with _recording(), torch.autocast(call.x.device.type, enabled=False):
         for i, arg in enumerate(args):
             if isinstance(arg, Tensor):
-                args[i] = arg.detach().requires_grad_(i in wanted)
+                args[i] = arg.detach().requires_grad_(needs[i])
         results = getattr(reference, call.name)(type(call)(*args))
-        pairs = zip(results, d_outputs, strict=True)
-        used = {y: seed for y, seed in pairs if seed is not None and y.requires_grad}
-        leaves = [args[i] for i in wanted]
-        grads = torch.autograd.grad(list(used), leaves, list(used.values()), materialize_grads=True)
-    for target, grad in zip(wanted.values(), grads, strict=True):
-        target.copy_(grad)
+        with torch.no_grad():
+            grads = differentiate(results, d_outputs, args, needs)
+    for target, grad in zip(d_inputs, grads, strict=False):
+        if target is not None:
+            target.zero_() if grad is None else target.copy_(grad)
 
 
 @contextlib.contextmanager
