@@ -59,7 +59,7 @@ def accuracy(name: str, delay: int, steps: int, seed: int) -> float:
 
 
 def main(
-    steps: Annotated[int, typer.Option(min=1)] = 1000,
+    steps: Annotated[int, typer.Option(min=1)] = 3000,
     seeds: Annotated[int, typer.Option(min=1)] = 3,
 ) -> None:
     """Print, for each cell and seed, the longest delay learnt before the first failure."""

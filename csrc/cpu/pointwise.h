@@ -24,10 +24,10 @@ struct Zone {
   }
 };
 
-// One sequence at one step. Gates and keeps lie `hidden` apart.
+// One sequence at one step. Keeps lie `hidden` apart, and the gates in x and r `gate_stride`.
 template <class T>
 struct ForwardRow {
-  Index hidden;
+  Index hidden, gate_stride;
   const T *x, *r;
   const T* h;  // null if the cell's h is projected, in which case it does not look at it
   T *c, *keep, *u;
@@ -85,8 +85,8 @@ struct Pointwise {
     for_vectors<T>(units, [&](Index i, auto lanes) FASTRNN_LAMBDA {
       V x[Cell::gates], r[Cell::gates], keep[Cell::keeps];
       if (row.next_keep) prefetch(row.next_keep + i, row.hidden);
-      load_all<Cell::gates>(lanes, row.x + i, row.hidden, x);
-      load_all<Cell::direct_gates>(lanes, row.r + i, row.hidden, r);
+      load_all<Cell::gates>(lanes, row.x + i, row.gate_stride, x);
+      load_all<Cell::direct_gates>(lanes, row.r + i, row.gate_stride, r);
       const V c = Cell::memory ? lanes.load(row.c + i) : V{};
       Cell::gate(x, r, c, keep);
       store_all<Cell::keeps>(lanes, row.keep + i, row.hidden, keep);

@@ -25,8 +25,8 @@ class BackwardWorker : public GradientWorker<T> {
   void carve(Arena& team, Arena& own) {
     W::carve(team, own);
     const Index count = plan.sequences;
-    dh = team.rows<T>(count, width);
-    dc = team.rows<T>(cell.memory * count, hidden);
+    dh = W::owned_rows(team, own, count, width);
+    dc = W::owned_rows(team, own, cell.memory * count, hidden);
     d_fresh = team.rows<T>(count, hidden);
     du = team.rows<T>(linked * count, hidden);
     d_masked = team.rows<T>(job.input_mask ? count : 0, width);

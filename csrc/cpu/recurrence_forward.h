@@ -27,13 +27,14 @@ class ForwardWorker : Worker<T> {
 
   void carve(Arena& team, Arena& own) {
     const Index count = plan.sequences;
-    h = team.rows<T>(count, width);
-    c = team.rows<T>(cell.memory * count, hidden);
+    h = W::owned_rows(team, own, count, width);
+    c = W::owned_rows(team, own, cell.memory * count, hidden);
     // One member may be a step ahead of another, so what all of them read has two copies.
     for (Rows<T>& copy : h_in) copy = copies_h ? team.rows<T>(count, width) : h;
-    x_gates = team.rows<T>(capacity, gate_size);
-    r_gates = team.rows<T>(count, gate_size);
-    u = team.rows<T>(count, hidden);
+    x_gates = W::owned_rows(team, own, capacity, hidden, cell.gates);
+    r_gates = W::owned_rows(team, own, count, hidden, cell.gates);
+    u = W::gemm_link || projected ? team.rows<T>(count, hidden)
+                                  : W::owned_rows(team, own, count, hidden);
     new_h = team.rows<T>(mixes_h * count, width);
     // Without a link, a row is finished before the next is begun.
     keeps = linked ? team.rows<T>(!job.saved * count, cell.keeps * hidden)
@@ -76,12 +77,12 @@ class ForwardWorker : Worker<T> {
   // This member's rows of a weight matrix: up to one block for each gate.
   struct Blocks {
     Index count = 0;
-    Index first_column[kMostGates];
+    Index first_row[kMostGates], first_column[kMostGates];  // of the matrix, and of the product
     Operand<T> operands[kMostGates];
   };
 
   const RecurrenceForward& job;
-  const Index capacity = W::chunk_tokens();
+  const Index capacity = W::chunk_tokens(), gate_stride = W::block_stride(hidden);
   const bool linked = W::gemm_link || W::norm_link;
   const bool copies_h = plan.members > 1 || job.input_mask;
   const bool mixes_h = projected || job.zone_mask || job.zoneout;
@@ -98,7 +99,8 @@ class ForwardWorker : Worker<T> {
                  T*& buffer) const {
     Blocks blocks;
     W::each_block(first_gate, last_gate, [&](Range columns) {
-      blocks.first_column[blocks.count] = columns.begin;
+      blocks.first_row[blocks.count] = columns.begin;
+      blocks.first_column[blocks.count] = columns.begin / hidden * gate_stride + units.begin;
       blocks.operands[blocks.count++] = form.prepare(matrix, columns, buffer);
       buffer += form.buffer_size(columns.size());
     });
@@ -110,7 +112,7 @@ class ForwardWorker : Worker<T> {
                        const void* bias, Rows<T> out) const {
     for (Index i = 0; i < blocks.count; ++i) {
       const Index column = blocks.first_column[i];
-      const T* start = norm ? nullptr : offset(bias, column);
+      const T* start = norm ? nullptr : offset(bias, blocks.first_row[i]);
       multiply<T>({live, in, blocks.operands[i], out.from(0, column), {start}});
       for (Index row = live; row < rows; ++row) {
         copy(out[row] + column, start, {0, blocks.operands[i].columns});
@@ -163,9 +165,9 @@ class ForwardWorker : Worker<T> {
     T* keep = job.saved ? W::saved_row(job.saved, t, i) : keeps[i];
     T* to = projected ? u[i] : mixes_h ? new_h[i] : h[i];
     T* out = mixes_h || !job.out ? nullptr : W::result(job.out, t, i, width);
-    return {hidden, x[i], r_gates[i], projected ? nullptr : h[i], c[i],
-            keep,   u[i], nullptr,    W::zone(t, i, width),       to,
-            out};
+    return {hidden, gate_stride, x[i], r_gates[i], projected ? nullptr : h[i],
+            c[i],   keep,        u[i], nullptr,    W::zone(t, i, width),
+            to,     out};
   }
 
   // Resets the state, and makes the recurrent input of it. A projected h is saved here.
@@ -215,7 +217,7 @@ class ForwardWorker : Worker<T> {
       ForwardRow<T> row = view(t, i, x);
       if (W::gemm_link) {
         if (norm) normalise_recurrent(t, i, 1);
-        row.u = r_gates[i] + direct_size;
+        row.u = r_gates[i] + cell.direct_gates * gate_stride;
       } else {
         normalise_part(t, i, u[i], columns, weights.gain_c, weights.bias_c, job.layout.u_hat,
                        2 * W::norm_groups);

@@ -78,6 +78,16 @@ class Worker : public Layer<T> {
 
   Range owned(Index size) const { return share(size, member, plan.members, kLine<T>); }
 
+  // From one gate to the next, in rows from owned_rows.
+  Index block_stride(Index size) const { return this->norm ? size : this->most_owned(size); }
+
+  // Rows of `blocks` times `size` columns, of which this member touches only those that it owns.
+  // They lie apart from the others', or each core's prefetcher would take its neighbours' lines.
+  Rows<T> owned_rows(Arena& team, Arena& own, Index count, Index size, Index blocks = 1) const {
+    if (this->norm) return team.rows<T>(count, blocks * size);
+    return own.rows<T>(count, blocks * block_stride(size)).from(0, -owned(size).begin);
+  }
+
   // Calls visit(i, columns) for this member's pointwise share of `count` rows, given its columns
   // in a GEMM and their total.
   template <class Visit>
