@@ -36,8 +36,9 @@ def compare(
 ) -> None:
     """Train several models on the same pairs, and report their scores and training times.
 
-    Without --dev or --test, they are drawn from --train, 9:1:1 and balanced. Repeat the command to
-    go on after a stop.
+    Without --dev or --test, they are drawn from --train, 9:1:1 and balanced.
+
+    Repeat the command to go on after a stop.
     """
     options = TrainingOptions(**shared)
     names = re.findall(r"[^,\s]+", ",".join(models or MODELS).lower())

@@ -11,6 +11,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+import torch
 
 from fastrnn.errors import InputError
 from fastrnn.training import report, trainer
@@ -84,6 +85,9 @@ def compare(
         for number, chosen in enumerate(settings, 1):
             log.info(f"\n{chosen.model} ({number} of {len(settings)})")
             run = runs[chosen.model]
+            if compiled or torch.cuda.is_available():
+                # The models share a `forward`, and would use up its allowance of graphs.
+                torch.compiler.reset()
             trainer.train(
                 data["train"],
                 run.path,
