@@ -100,7 +100,7 @@ def score_grad(job: tl.tuple, grads: tensor, kept: tensor, steps: tensor, UNITS:
         weights = read(kept + b * steps + at, at < length)
         mean += tl.sum(weights * read(grads + b * steps + at, at < length))
         total += tl.sum(weights)
-    mean /= total  # rounded weights do not quite add up to 1
+    mean /= tl.where(length > 0, total, 1.0)  # rounded weights do not quite add up to 1
     unit = tile * FEATURES + tl.arange(0, FEATURES)[None, :]
     inside = unit < UNITS
     vector = read(job.vector + unit, inside)
