@@ -9,7 +9,7 @@ namespace {
 template <class T>
 class ForwardWorker : Worker<T> {
   using W = Worker<T>;
-  using W::cell, W::plan, W::hidden, W::width, W::gate_size, W::direct_size, W::norm, W::projected;
+  using W::cell, W::plan, W::hidden, W::width, W::direct_size, W::norm, W::projected;
   using W::weights, W::units, W::outputs, W::offset, W::each_row, W::sync,
       W::sync_if_rows_are_owned;
 

@@ -41,9 +41,11 @@ class ABCNN(PairModel):
         real = real_tokens(ids, lengths)
         x = self.embedding(ids) * real
         levels = [mean_over_tokens(x, real)]
-        for block in self.blocks:
-            x, pooled = block(x, real)
-            levels.append(pooled)
+        # A wide convolution makes each sentence longer.
+        wide = F.pad(real, (0, 0, _WINDOW - 1, 0), value=True)
+        for number, block in enumerate(self.blocks):
+            x = block(_pool_windows(x, wide) * real if number else x, real) * wide
+            levels.append(mean_over_tokens(x, wide))
         cosines = [F.cosine_similarity(p, q) for p, q in (level.chunk(2) for level in levels)]
         return self.head(torch.stack(cosines, 1)).squeeze(1), None
 
@@ -54,15 +56,18 @@ class _Block(nn.Module):
         self.attention_map = nn.Parameter(torch.randn(max_length, width) * 0.1)
         self.convolve = nn.Conv1d(2 * width, hidden, _WINDOW, padding=_WINDOW - 1)
 
-    def forward(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the next block's input, as long as `x`, and the mean over the sentence."""
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
         attended = _attention(x, real) @ self.attention_map[: x.shape[1]]
-        # A wide convolution makes each sentence longer.
-        wide = F.pad(real, (0, 0, _WINDOW - 1, 0), value=True)
-        y = self.convolve(torch.cat([x, attended], 2).mT).tanh().mT * wide
-        weighted = y * _attention(y, wide).sum(2, keepdim=True)
-        windows = sum(weighted[:, i : i + x.shape[1]] for i in range(_WINDOW))
-        return windows * real / _WINDOW, mean_over_tokens(y, wide)
+        return self.convolve(torch.cat([x, attended], 2).mT).tanh().mT
+
+
+def _pool_windows(y: Tensor, wide: Tensor) -> Tensor:
+    """Average a block's output by attention, back to the length of its input."""
+    weighted = y * _attention(y, wide).sum(2, keepdim=True)
+    steps = y.shape[1] - _WINDOW + 1
+    return (
+        sum((weighted[:, i : i + steps] for i in range(1, _WINDOW)), weighted[:, :steps]) / _WINDOW
+    )
 
 
 def _attention(x: Tensor, real: Tensor) -> Tensor:

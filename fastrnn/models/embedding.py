@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+DEFAULT_WIDTH = 300
+
 
 class WordEmbedding(nn.Module):
     """`words` learnt rows of `width` features, followed by `fixed_words` rows that never change.
@@ -14,7 +16,7 @@ class WordEmbedding(nn.Module):
 
     fixed: Tensor
 
-    def __init__(self, words: int, width: int = 300, fixed_words: int = 0) -> None:
+    def __init__(self, words: int, width: int = DEFAULT_WIDTH, fixed_words: int = 0) -> None:
         super().__init__()
         self.width = width
         self.weight = nn.Parameter(torch.randn(words, width))

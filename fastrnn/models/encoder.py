@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from fastrnn.backends.reference import real_steps
 from fastrnn.models.dropout import CheapDropout
 from fastrnn.models.packing import Packing, lay_out, pack
 
@@ -55,7 +56,7 @@ class PackedEncoder(nn.Module):
             return self._padded(ids, lengths) if packing is None else self._packed(ids, packing)
 
     def _padded(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        real = torch.arange(ids.shape[1], device=ids.device) < lengths.to(ids.device)[:, None]
+        real = real_steps(lengths, ids.shape[1], ids.device)
         return self.model(input_ids=ids, attention_mask=real.long()).last_hidden_state
 
     def _packed(self, ids: Tensor, packing: Packing) -> Tensor:
@@ -80,7 +81,7 @@ class PackedEncoder(nn.Module):
         pad = getattr(config, "pad_token_id", None) or 0
         sizes = [min(3, steps), steps, min(5, steps)]
         lengths = torch.tensor(sizes, device=device)
-        real = torch.arange(steps, device=device) < lengths[:, None]
+        real = real_steps(lengths, steps, device)
         draws = torch.randint(1, config.vocab_size, real.shape, generator=torch.Generator())
         ids = (pad + draws.to(device) * real) % config.vocab_size
         # One row, at least as wide as any that `pack` makes.

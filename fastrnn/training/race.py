@@ -1,6 +1,5 @@
 """Time a model's training step on fastrnn and on stock modules, side by side."""
 
-import copy
 import os
 from functools import partial
 from itertools import cycle
@@ -36,7 +35,7 @@ def race(matcher: Matcher, pairs: Pairs, seconds: float) -> dict[str, Any]:
     size = min(settings.batch_size, len(pairs))
     batches = rng.permutation(len(pairs))[: len(pairs) // size * size].reshape(-1, size)
     models: dict[str, PairModel] = {
-        "fastrnn": copy.deepcopy(matcher.model),
+        "fastrnn": matcher.model,
         "stock": StockTwin(matcher.model),
     }
     ours, theirs = (

@@ -13,6 +13,7 @@ import torch
 
 from fastrnn.errors import InputError
 from fastrnn.models import PairModel, WordEmbedding
+from fastrnn.models.embedding import DEFAULT_WIDTH
 from fastrnn.training.pairs import Pairs
 from fastrnn.training.settings import Settings
 from fastrnn.training.vectors import read_vectors
@@ -20,7 +21,6 @@ from fastrnn.training.vocabulary import MAX_WORDS, Vocabulary, count_words
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_WIDTH = 300
 _FIXED_WORDS = 50_000
 
 
@@ -32,7 +32,7 @@ class WordRecipe:
         counts = count_words([*pairs.text_a, *pairs.text_b])
         if settings.vectors is None:
             vocabulary = Vocabulary(_worth_learning(counts, {}), [])
-            embedding = _embedding(vocabulary, settings.embedding_size or _DEFAULT_WIDTH)
+            embedding = _embedding(vocabulary, settings.embedding_size or DEFAULT_WIDTH)
             log.info(f"embeddings: {len(vocabulary.learnt):,} words, learnt from scratch")
         else:
             vocabulary, embedding = _pretrained(settings.vectors, settings.embedding_size, counts)
