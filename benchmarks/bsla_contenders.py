@@ -16,8 +16,8 @@ import fastrnn
 from fastrnn.models import BSLA
 from fastrnn.models.stock import StockLayer
 from fastrnn.training import Settings
-from fastrnn.training.step import Step, parameter_groups, prefers_bf16
-from fastrnn.training.tokens import Tokens, send
+from fastrnn.training.data.tokens import Tokens, send
+from fastrnn.training.runs.step import Step, parameter_groups, prefers_bf16
 
 # Tokens -> sentences of that length in LCQMC's training file, as bert-base-chinese cuts them,
 # with [CLS] and [SEP] and truncated to 25. The mean is 12.73.

@@ -7,8 +7,8 @@ from collections import defaultdict
 import cpuinfo
 import torch
 
+from fastrnn._bench.timing import duration
 from fastrnn.backends import native
-from fastrnn.benchmark.timing import duration
 
 LEFT_OUT_OF_MEAN = "long-ragged"  # on the CPU, where torch's time is quadratic in the length
 

@@ -10,8 +10,8 @@ import warnings
 
 import typer
 
-from fastrnn.benchmark import layers
-from fastrnn.benchmark.timing import duration
+from fastrnn._bench import layers
+from fastrnn._bench.timing import duration
 
 
 def draw(rng, most_gflop):

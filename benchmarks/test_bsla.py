@@ -6,9 +6,9 @@ import torch
 
 from benchmarks.bsla_contenders import contenders
 from benchmarks.conftest import REPORT
+from fastrnn._bench import layers, timing
 from fastrnn.backends import log
-from fastrnn.benchmark import layers, timing
-from fastrnn.training.memory import keep_freed_memory
+from fastrnn.training.runs.allocator import keep_freed_memory
 
 TRAINING_PAIRS = {"LCQMC": 238_766, "Quora": 404_000 * 9 // 11}
 # Table 5 of the paper: the seconds that BERT alone adds to 20 epochs, on hardware not stated.

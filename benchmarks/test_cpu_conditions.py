@@ -13,8 +13,8 @@ import torch
 import fastrnn
 from benchmarks.conftest import REPORT
 from benchmarks.test_layers import WORKLOADS
+from fastrnn._bench import layers
 from fastrnn.backends import native
-from fastrnn.benchmark import layers
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU is timed instead")
 SHORT = layers.Workload("LSTM", 128, 128, batch=32, steps=500, train=False)
@@ -57,7 +57,7 @@ def test_vanishing_gradients(report):
         "fastrnn, a loss on every step": contender(ours, slice(None)),
         layers.STOCK: contender(stock, -1),
     }
-    report("Vanishing gradients", "LSTM 64, 2,000 steps", layers.race(contenders, x.dtype, 2))
+    report("Vanishing gradients", "LSTM 64, 2,000 steps", layers.compare(contenders, x.dtype, 2))
 
 
 @pytest.mark.parametrize("steps", [500, 5000])

@@ -8,8 +8,8 @@ import torch
 
 import fastrnn
 from benchmarks.platforms import PLATFORMS, SECONDS, each_platform
+from fastrnn._bench import layers, peers, timing
 from fastrnn.backends import native
-from fastrnn.benchmark import layers, peers, timing
 
 SIZES = ["input", "hidden", "layers", "directions", "batch", "steps", "shortest"]
 with (Path(__file__).parent / "workloads.csv").open() as file:
@@ -75,6 +75,6 @@ def test_cell(report, kind, size, batch, train, platform):
             layer = getattr(torch.nn, kind)(size, size)
             layer.load_state_dict({f"{k}_l0": v for k, v in stock.state_dict().items()})
             contenders |= peers.runtimes(layer, x[None], layer(x[None])[1])
-        result = layers.race(contenders, platform.dtype, SECONDS, settle=len(contenders) > 2)
+        result = layers.compare(contenders, platform.dtype, SECONDS, settle=len(contenders) > 2)
     row = f"{kind}Cell {size}, batch {batch}, {'training' if train else 'inference'}"
     report(f"Cells, {platform}", row, result)

@@ -6,7 +6,7 @@ import torch
 import fastrnn
 from benchmarks import loops
 from benchmarks.platforms import SECONDS, each_platform
-from fastrnn.benchmark import layers, timing
+from fastrnn._bench import layers, timing
 
 STEPS, BATCH, PLAIN = 100, 16, "fastrnn, plain"
 RANDOM = {"recurrent_dropout": 0.2, "weight_dropout": 0.2, "zoneout": 0.1}
@@ -57,6 +57,6 @@ def test_option(report, option, hidden, platform, full):
     if option in RANDOM or option == "layer_norm":
         result = layers.Result(timing.medians(contenders, SECONDS), platform.backend or "cpu")
     else:
-        result = layers.race(contenders, platform.dtype, SECONDS)
+        result = layers.compare(contenders, platform.dtype, SECONDS)
     cost = result.seconds[layers.OURS] / result.seconds[PLAIN] - 1
     report(f"Options, {platform}", f"{option} {hidden}", result, **{"over plain": f"{cost:+.0%}"})

@@ -5,7 +5,7 @@ import torch
 
 import fastrnn
 from benchmarks.platforms import SECONDS, each_platform
-from fastrnn.benchmark import layers
+from fastrnn._bench import layers
 
 
 def plain_pooling(pool, x, lengths):
@@ -21,7 +21,7 @@ def plain_head(head, p, q):
     return torch.exp(-(distance.sum(1) if p.dim() == 3 else distance)) @ head.weight + head.bias
 
 
-def race(ours, plain, leaves, platform, full):
+def compare(ours, plain, leaves, platform, full):
     contenders = {
         layers.OURS: layers.runner(ours, leaves, platform.backend),
         "eager torch": layers.runner(plain, leaves),
@@ -29,7 +29,7 @@ def race(ours, plain, leaves, platform, full):
     if full or platform.device != "cpu":
         torch.compiler.reset()
         contenders["torch.compile"] = layers.runner(torch.compile(plain), leaves)
-    return layers.race(contenders, platform.dtype, SECONDS)
+    return layers.compare(contenders, platform.dtype, SECONDS)
 
 
 @each_platform
@@ -48,7 +48,7 @@ def test_pooling(report, batch, steps, dim, units, shortest, platform, full):
     x = torch.randn(batch, steps, dim, **where, requires_grad=True)
     lengths = torch.linspace(shortest, steps, batch, device=platform.device).long()
     lengths = lengths if shortest < steps else None
-    result = race(
+    result = compare(
         lambda: pool(x, lengths)[0],
         lambda: plain_pooling(pool, x, lengths),
         [x, *pool.parameters()],
@@ -66,5 +66,5 @@ def test_head(report, shape, platform, full):
     head = fastrnn.ManhattanHead(shape[-1], **where)
     p, q = ((torch.randn(shape, **where) / 20).requires_grad_() for _ in range(2))
     leaves = [p, q, *head.parameters()]
-    result = race(lambda: head(p, q), lambda: plain_head(head, p, q), leaves, platform, full)
+    result = compare(lambda: head(p, q), lambda: plain_head(head, p, q), leaves, platform, full)
     report(f"Pooling and head, {platform}", f"head {' x '.join(map(str, shape))}", result)

@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import ops
 from fastrnn.backends import reference, selection
-from fastrnn.backends.calls import Weights
-from fastrnn.backends.cells import CELLS
+from fastrnn.calls import Weights
+from fastrnn.cells import CELLS
 from fastrnn.ops import arguments, route
 from fastrnn.ops.arguments import Lengths
 from fastrnn.ops.precision import Precision
@@ -44,7 +44,7 @@ def recurrent(
     the parameters. Returns (output, state), or (output, state, cells) with `cell_states`.
     """
     kind, first = CELLS[cell], weights[0][0]
-    h0, c0 = (None, None) if hx is None else arguments.states(hx, kind.memory)
+    h0, c0 = (None, None) if hx is None else arguments.states(hx, kind.cell_state)
     flags = None if resets is None else arguments.resets(resets, input)
     sizes = None if lengths is None else arguments.lengths(lengths)
     batch_sizes = order = restore = None
@@ -106,8 +106,8 @@ def recurrent(
 
 def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights) -> Any:
     """Run one step, as fastrnn.LSTMCell, GRUCell and RNNCell do, and return the new state."""
-    memory, x = CELLS[cell].memory, arguments.tensor("input", input)
-    h, c = (None, None) if hx is None else arguments.states(hx, memory)
+    cell_state, x = CELLS[cell].cell_state, arguments.tensor("input", input)
+    h, c = (None, None) if hx is None else arguments.states(hx, cell_state)
     if x.dim() not in (1, 2):
         raise ValueError(f"Expected input to be 1D or 2D, got {x.dim()}D instead")
     if x.shape[-1] != weights.w_ih.shape[1]:
@@ -116,8 +116,8 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         )
     if h is not None:
         hidden = weights.w_hh.shape[1]
-        h = arguments.step_state(0, h, memory, x, hidden)
-        c = None if c is None else arguments.step_state(1, c, memory, x, hidden)
+        h = arguments.step_state(0, h, cell_state, x, hidden)
+        c = None if c is None else arguments.step_state(1, c, cell_state, x, hidden)
     if input.dim() == 1:
         x = x.unsqueeze(0)
     if Precision.needed(x, weights.w_ih):
@@ -126,8 +126,8 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         weights = Weights(*precision.weights(weights))
     h, c = route.step(cell, [x, h, c], weights)
     if input.dim() == 1:
-        return (h.squeeze(0), c.squeeze(0)) if memory else h.squeeze(0)
-    return (h, c) if memory else h
+        return (h.squeeze(0), c.squeeze(0)) if cell_state else h.squeeze(0)
+    return (h, c) if cell_state else h
 
 
 def attention_pooling(

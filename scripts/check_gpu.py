@@ -26,20 +26,20 @@ def commands(part: str, out: Path) -> dict[str, list[str]]:
         flags = ["--no-build-isolation", "--no-deps", "--no-index", "--force-reinstall"]
         return {"build": [sys.executable, "-m", "pip", "install", *flags, "."]}
     if part == "tests":
-        files = ["tests/gpu/test_card.py", "-k"]
+        files = ["tests/backends/gpu/test_card.py", "-k"]
         return {
             "tests-cuda": [*PYTEST, *files, "not triton"],
             **{
                 f"tests-triton-{design}": [*PYTEST, *files, f"triton and {design}"]
                 for design in ("resident", "held", "streamed", "wide", "stepwise", "tiled")
             },
-            "tests-triton": [*PYTEST, "tests/gpu/test_triton.py"],
-            "tests-cuda-designs": [*PYTEST, "tests/cuda", "-m", "card"],
-            "tests-drop-in": [*PYTEST, "tests/drop_in", "tests/test_options.py", "-k", "cuda"],
-            "tests-pairs": [*PYTEST, "tests/text"],
+            "tests-triton": [*PYTEST, "tests/backends/gpu/triton/test_kernels.py"],
+            "tests-cuda-designs": [*PYTEST, "tests/backends/gpu/cuda", "-m", "card"],
+            "tests-drop-in": [*PYTEST, "tests/nn", "tests/nn/test_options.py", "-k", "cuda"],
+            "tests-pairs": [*PYTEST, "tests/training"],
         }
     if part == "sanitizer":
-        small = [*PYTEST, "tests/gpu/test_card.py", "-k", "small"]
+        small = [*PYTEST, "tests/backends/gpu/test_card.py", "-k", "small"]
         return {
             f"sanitizer-{tool}": ["compute-sanitizer", "--tool", tool, "--error-exitcode=9", *small]
             for tool in ("memcheck", "racecheck", "synccheck")

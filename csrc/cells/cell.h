@@ -4,7 +4,7 @@
 // A step runs
 //
 //   gate(x, r, c, keep)        x, r: the input and recurrent pre-activations, bias included
-//   u = inner(keep, h)         in a cell with memory, u is the new cell state
+//   u = inner(keep, h)         in a cell with a cell state, u is the new cell state
 //   u = link(u)                the kernel's part, across units: nothing, a layer norm or a GEMM
 //   h = output(keep, u, h)
 //
@@ -17,7 +17,7 @@
 //   direct_gates  how many of W_hh's blocks multiply h; if one is left, it is the link's GEMM
 //   norm_split    layer norm treats gates [0, norm_split) and the rest as two groups
 //   keeps         values per unit that gate() leaves for the other functions
-//   memory        whether there is a cell state c; layer norm then is the link
+//   cell_state    whether there is a cell state c; layer norm then is the link
 //   additive      whether x and r only enter as their sum: dr equals dx, and is left unset
 #pragma once
 

@@ -7,7 +7,7 @@ namespace fastrnn::cells {
 // What the two forms share: h = (1 - z) tanh(x_n + u) + z h. They differ in u.
 struct GruBase {
   static constexpr int gates = 3, norm_split = 2;
-  static constexpr bool memory = false;
+  static constexpr bool cell_state = false;
   enum { R, Z, N };  // keep[N] is x_n
 
   template <class V>

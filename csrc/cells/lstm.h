@@ -7,7 +7,7 @@ namespace fastrnn::cells {
 struct Lstm {
   static constexpr const char* name = "lstm";
   static constexpr int gates = 4, direct_gates = 4, norm_split = 4, keeps = 5;
-  static constexpr bool memory = true, additive = true;
+  static constexpr bool cell_state = true, additive = true;
   enum { I, F, G, O, C };
 
   template <class V>

@@ -7,7 +7,7 @@ namespace fastrnn::cells {
 // h = activation(x + r)
 struct RnnBase {
   static constexpr int gates = 1, direct_gates = 1, norm_split = 1, keeps = 1;
-  static constexpr bool memory = false, additive = true;
+  static constexpr bool cell_state = false, additive = true;
 
   template <class V>
   static FASTRNN_INLINE void gate(const V* x, const V* r, V, V* keep) {

@@ -21,14 +21,15 @@ class DirectCall {
 
   DirectCall(const TensorReader& reader, const Form& form, pybind11::handle x)
       : reader(reader), form(form), x(x), layers(form.layers ? form.layers : 1) {
-    cells::All::with(form.cell, [&](auto cell) { gates = cell.gates, memory = cell.memory; });
+    cells::All::with(form.cell,
+                     [&](auto cell) { gates = cell.gates, cell_state = cell.cell_state; });
   }
 
   // `weights` is in the order of torch.nn's parameters. Returns what torch.nn's module would.
   pybind11::object run(const Kernels& kernels, pybind11::handle hx, const pybind11::list& weights) {
     if (!read_input() || !read_weights(weights) || !read_states(hx)) return pybind11::none();
     const pybind11::object h_n = allocate(state_shape(job.width), job.h_n);
-    const pybind11::object c_n = memory ? allocate(state_shape(job.hidden), job.c_n) : h_n;
+    const pybind11::object c_n = cell_state ? allocate(state_shape(job.hidden), job.c_n) : h_n;
     // Results are time-major. Only where that shows does a batch-first one need a view.
     const bool views = form.batch_first && job.steps > 1 && job.batch > 1;
     const Index features = job.directions * job.width;
@@ -48,7 +49,8 @@ class DirectCall {
       next_layer(job.h0, job.width), next_layer(job.c0, job.hidden);
       next_layer(job.h_n, job.width), next_layer(job.c_n, job.hidden);
     }
-    const pybind11::object state = memory ? pybind11::object(pybind11::make_tuple(h_n, c_n)) : h_n;
+    const pybind11::object state =
+        cell_state ? pybind11::object(pybind11::make_tuple(h_n, c_n)) : h_n;
     if (!form.layers) return state;
     return pybind11::make_tuple(views ? out.attr("transpose")(0, 1) : out, state);
   }
@@ -61,7 +63,7 @@ class DirectCall {
   const pybind11::handle x;
   const Index layers;
   Index gates = 0, batch_axis = 0;
-  bool memory = false;
+  bool cell_state = false;
   RecurrenceForward job{};
   std::vector<Weights> table;
 
@@ -94,7 +96,7 @@ class DirectCall {
   bool read_weights(const pybind11::list& weights) {
     const Index count = layers * job.directions, each = 2 + 2 * form.bias + form.projected;
     TensorView w_hh;
-    if (Index(weights.size()) != count * each || (form.projected && !memory)) return false;
+    if (Index(weights.size()) != count * each || (form.projected && !cell_state)) return false;
     if (!reader.read(PyList_GET_ITEM(weights.ptr(), 1), w_hh) || w_hh.dimensions != 2) return false;
     job.hidden = w_hh.shape[0] / gates;
     job.width = form.projected ? w_hh.shape[1] : job.hidden;
@@ -115,7 +117,7 @@ class DirectCall {
 
   bool read_states(pybind11::handle hx) {
     if (hx.is_none()) return true;
-    if (!memory) return read_dense(hx, state_shape(job.width), job.h0);
+    if (!cell_state) return read_dense(hx, state_shape(job.width), job.h0);
     return PyTuple_CheckExact(hx.ptr()) && PyTuple_GET_SIZE(hx.ptr()) == 2 &&
            read_dense(PyTuple_GET_ITEM(hx.ptr(), 0), state_shape(job.width), job.h0) &&
            read_dense(PyTuple_GET_ITEM(hx.ptr(), 1), state_shape(job.hidden), job.c0);

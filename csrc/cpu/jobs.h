@@ -1,4 +1,4 @@
-// The boundary of the CPU kernels. fastrnn/backends/calls gives each buffer's shape and meaning.
+// The boundary of the CPU kernels. fastrnn/calls gives each buffer's shape and meaning.
 // Every field is eight bytes wide (see binding.h). A null pointer is absent, zero or not wanted.
 // No buffer that is written overlaps another.
 #pragma once

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/activations.h"
-#include "cpu/memory.h"
+#include "cpu/arena.h"
 
 namespace fastrnn::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // The right-hand side of a matrix product, in the forms that gemm.h reads.
 #pragma once
 
+#include "cpu/arena.h"
 #include "cpu/bfloat16.h"
-#include "cpu/memory.h"
 
 namespace fastrnn::cpu {
 namespace {

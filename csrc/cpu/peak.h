@@ -1,7 +1,7 @@
 // A loop of nothing but float multiply-adds, which the benchmarks time as the machine's peak.
 #pragma once
 
-#include "cpu/memory.h"
+#include "cpu/arena.h"
 
 namespace fastrnn::cpu {
 namespace {

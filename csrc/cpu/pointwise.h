@@ -87,12 +87,12 @@ struct Pointwise {
       if (row.next_keep) prefetch(row.next_keep + i, row.hidden);
       load_all<Cell::gates>(lanes, row.x + i, row.gate_stride, x);
       load_all<Cell::direct_gates>(lanes, row.r + i, row.gate_stride, r);
-      const V c = Cell::memory ? lanes.load(row.c + i) : V{};
+      const V c = Cell::cell_state ? lanes.load(row.c + i) : V{};
       Cell::gate(x, r, c, keep);
       store_all<Cell::keeps>(lanes, row.keep + i, row.hidden, keep);
       V u = Cell::inner(keep, load_or_zero(lanes, row.h, i));
       lanes.store(row.u + i, u);
-      if constexpr (Cell::memory) {
+      if constexpr (Cell::cell_state) {
         if (row.c_zone.on()) {
           const V old = row.c_zone.load(lanes, i);
           u = old * c + (1 - old) * u;
@@ -148,7 +148,7 @@ struct Pointwise {
       V du = Cell::output_grad(keep, u, h, d_new_h, dx, dh);
       if (row.u) du = lanes.load(row.du + i);
       if (row.inner) lanes.store(row.inner + i, inner);
-      if constexpr (Cell::memory) {
+      if constexpr (Cell::cell_state) {
         if (row.output) lanes.store(row.output + i, Cell::output(keep, u, h));
         const V d_cell = lanes.load(row.dc + i) + load_or_zero(lanes, row.d_cell, i);
         if (row.c_zone.on()) kept_dc = row.c_zone.load(lanes, i) * d_cell;
@@ -159,7 +159,7 @@ struct Pointwise {
       if (row.dr) {
         store_all<Cell::direct_gates>(lanes, row.dr + i, row.hidden, Cell::additive ? dx : dr);
       }
-      if constexpr (Cell::memory) lanes.store(row.dc + i, dc + kept_dc);
+      if constexpr (Cell::cell_state) lanes.store(row.dc + i, dc + kept_dc);
       if (row.h) lanes.store(row.dh + i, dh);
     });
   }
@@ -168,7 +168,7 @@ struct Pointwise {
 template <class T>
 struct CellTable {
   Index gates, direct_gates, norm_split, keeps;
-  bool memory, additive;
+  bool cell_state, additive;
   void (*open)(const ForwardRow<T>&, Range);
   void (*close)(const ForwardRow<T>&, Range);
   void (*close_grad)(const BackwardRow<T>&, Range);
@@ -180,7 +180,7 @@ struct CellTable {
       using Cell = decltype(cell);
       using P = Pointwise<T, Cell>;
       table = {Cell::gates, Cell::direct_gates, Cell::norm_split,
-               Cell::keeps, Cell::memory,       Cell::additive,
+               Cell::keeps, Cell::cell_state,   Cell::additive,
                P::open,     P::close,           P::close_grad,
                P::grad};
     });

@@ -26,7 +26,7 @@ class BackwardWorker : public GradientWorker<T> {
     W::carve(team, own);
     const Index count = plan.sequences;
     dh = W::owned_rows(team, own, count, width);
-    dc = W::owned_rows(team, own, cell.memory * count, hidden);
+    dc = W::owned_rows(team, own, cell.cell_state * count, hidden);
     d_fresh = team.rows<T>(count, hidden);
     du = team.rows<T>(linked * count, hidden);
     d_masked = team.rows<T>(job.input_mask ? count : 0, width);
@@ -46,7 +46,7 @@ class BackwardWorker : public GradientWorker<T> {
     each_row(W::sequences, outputs, width, [&](Index i, Range columns) {
       copy<T>(dh[i], W::state(job.d_h_n, i, width), columns);
     });
-    each_row(cell.memory * W::sequences, units, hidden, [&](Index i, Range columns) {
+    each_row(cell.cell_state * W::sequences, units, hidden, [&](Index i, Range columns) {
       copy<T>(dc[i], W::state(job.d_c_n, i, hidden), columns);
     });
 
@@ -200,7 +200,7 @@ class BackwardWorker : public GradientWorker<T> {
     each_row(count, outputs, width, [&](Index i, Range columns) {
       if (W::is_reset(t, i)) {
         clear(dh[i], columns);
-        if (cell.memory) clear(dc[i], norm ? Range{0, hidden} : units);
+        if (cell.cell_state) clear(dc[i], norm ? Range{0, hidden} : units);
       } else if (job.input_mask && i < live) {
         W::apply_mask(d_masked[i], d_masked[i], i, columns);
         add<T>(dh[i], d_masked[i], columns);

@@ -28,7 +28,7 @@ class ForwardWorker : Worker<T> {
   void carve(Arena& team, Arena& own) {
     const Index count = plan.sequences;
     h = W::owned_rows(team, own, count, width);
-    c = W::owned_rows(team, own, cell.memory * count, hidden);
+    c = W::owned_rows(team, own, cell.cell_state * count, hidden);
     // One member may be a step ahead of another, so what all of them read has two copies.
     for (Rows<T>& copy : h_in) copy = copies_h ? team.rows<T>(count, width) : h;
     x_gates = W::owned_rows(team, own, capacity, hidden, cell.gates);
@@ -55,7 +55,7 @@ class ForwardWorker : Worker<T> {
     if (projected) hr = hr_form.prepare(weights.w_hr, outputs, hr_buffer);
     each_row(W::sequences, outputs, width,
              [&](Index i, Range columns) { copy<T>(h[i], W::state(job.h0, i, width), columns); });
-    each_row(cell.memory * W::sequences, units, hidden,
+    each_row(cell.cell_state * W::sequences, units, hidden,
              [&](Index i, Range columns) { copy<T>(c[i], W::state(job.c0, i, hidden), columns); });
 
     for (Index step = 0; step < W::steps;) {
@@ -65,7 +65,7 @@ class ForwardWorker : Worker<T> {
 
     each_row(W::sequences, outputs, width,
              [&](Index i, Range columns) { copy<T>(W::state(job.h_n, i, width), h[i], columns); });
-    each_row(cell.memory * W::sequences, units, hidden,
+    each_row(cell.cell_state * W::sequences, units, hidden,
              [&](Index i, Range columns) { copy<T>(W::state(job.c_n, i, hidden), c[i], columns); });
     W::each_padding([&](Index t, Index i) {
       clear(W::result(job.out, t, i, width), outputs);
@@ -175,7 +175,7 @@ class ForwardWorker : Worker<T> {
     each_row(count, outputs, width, [&](Index i, Range columns) {
       if (W::is_reset(t, i)) {
         clear(h[i], columns);
-        if (cell.memory) clear(c[i], norm ? Range{0, hidden} : units);
+        if (cell.cell_state) clear(c[i], norm ? Range{0, hidden} : units);
       }
       if (job.saved && projected)
         copy<T>(W::saved_row(job.saved, t, i) + job.layout.h, h[i], columns);

@@ -17,7 +17,7 @@ struct Layer {
   const Index hidden = job.hidden, width = job.width;
   const Index gate_size = cell.gates * hidden, direct_size = cell.direct_gates * hidden;
   const bool projected = job.weights[0].w_hr, norm = job.weights[0].gain_ih;
-  const bool gemm_link = cell.direct_gates < cell.gates, norm_link = norm && cell.memory;
+  const bool gemm_link = cell.direct_gates < cell.gates, norm_link = norm && cell.cell_state;
   const bool bfloat16 = job.bfloat16;
   const Index norm_groups = cell.norm_split < cell.gates ? 2 : 1;
   Plan plan = {};
@@ -175,7 +175,7 @@ class Worker : public Layer<T> {
   // `first` is 0 for h, and the width for c.
   Zone<T> zone(Index t, Index i, Index first) const {
     if (!job.zone_mask) return {nullptr, static_cast<T>(job.zoneout)};
-    const Index size = width + (this->cell.memory ? hidden : 0);
+    const Index size = width + (this->cell.cell_state ? hidden : 0);
     return {job.zone_mask + (direction * job.rows + row(t, i)) * size + first, 0};
   }
 

@@ -13,7 +13,7 @@ struct Weights {
 struct Layer {
   int64_t dtype, exact;  // exact: float32 may not be rounded to TF32
   int64_t wide_vectors;  // biases and gains are float32
-  int64_t cell, gates, direct_gates, norm_split, keeps, memory;
+  int64_t cell, gates, direct_gates, norm_split, keeps, cell_state;
   int64_t steps, batch, rows, directions, hidden, width;
   struct {
     int64_t h, u, x_hat, r_hat, u_hat, scales, size;
@@ -26,8 +26,8 @@ struct Layer {
   Weights weights[2];
 };
 
-// One product of weights with a batch tile's operand; fastrnn/backends/cuda/products.py explains
-// it.
+// One product of weights with a batch tile's operand; fastrnn/backends/gpu/cuda/products.py
+// explains it.
 struct Product {
   int64_t tiles, chunks;                   // a slice's weights: 16 rows by 64 bytes each
   int64_t tile_share, chunk_share, folds;  // a warp's piece, and how many pieces sum to a result
@@ -35,10 +35,10 @@ struct Product {
   int64_t operand_chunks;
 };
 
-enum Design : int64_t { kBlock, kGrid, kStep, kPhased };
+enum Algorithm : int64_t { kBlock, kGrid, kStep, kPhased };
 
 struct Plan {
-  Design design;
+  Algorithm algorithm;
   int64_t vector;                  // units that a thread owns
   int64_t tile_rows, batch_tiles;  // sequences that run together, and how many such tiles
   int64_t groups, slices;          // tiles of a direction that run at once, and blocks for each

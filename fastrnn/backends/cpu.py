@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from fastrnn.backends.calls import Call, Manhattan, Pooling, Recurrence, Tensors
-from fastrnn.backends.calls.recurrence import SLOTS
 from fastrnn.backends.native import Pointers, load
+from fastrnn.calls import Call, Manhattan, Pooling, Recurrence, Tensors
+from fastrnn.calls.recurrence import SLOTS
 
 _NO_WEIGHTS = [0] * SLOTS
 _NO_LAYOUT = [0] * 7

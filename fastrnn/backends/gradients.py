@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fastrnn.backends.calls import Tensors
+from fastrnn.calls import Tensors
 
 
 def differentiate(

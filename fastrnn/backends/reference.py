@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastrnn.backends.calls import Manhattan, Pooling, Recurrence, Tensors, Weights
-from fastrnn.backends.calls.base import HALF
-from fastrnn.backends.cells import NORM_EPSILON
+from fastrnn.calls import Manhattan, Pooling, Recurrence, Tensors, Weights
+from fastrnn.calls.base import HALF
+from fastrnn.cells import NORM_EPSILON
 
 
 def real_steps(lengths: Tensor, steps: int, device: torch.device) -> Tensor:
@@ -137,7 +137,7 @@ def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[T
         if zones is not None or call.zoneout:
             old = call.zoneout if zones is None else zones[t, :, : call.width]
             new_h = old * h + (1 - old) * new_h
-            if call.cell.memory:
+            if call.cell.cell_state:
                 old = call.zoneout if zones is None else zones[t, :, call.width :]
                 new_c = old * c + (1 - old) * new_c
         if grid.real is not None:
@@ -156,7 +156,7 @@ def recurrence(call: Recurrence) -> Tensors:
     results = (
         None if call.single_step else grid.gather(torch.cat(hs, 2)),
         h[0] if call.single_step else torch.stack(h),
-        (c[0] if call.single_step else torch.stack(c)) if call.cell.memory else None,
+        (c[0] if call.single_step else torch.stack(c)) if call.cell.cell_state else None,
         grid.gather(torch.cat(cs, 2)) if call.cell_states else None,
     )
     poison = 0 if call.lengths is None else _poison(call.lengths, call.steps, x)

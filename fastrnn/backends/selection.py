@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from fastrnn.backends import cpu, log
-from fastrnn.backends.calls import Call
-from fastrnn.backends.calls.base import HALF
+from fastrnn.calls import Call
+from fastrnn.calls.base import HALF
 
 BACKENDS = ("cpu", "cuda", "triton", "reference")
 AUTO = "auto"

@@ -6,8 +6,8 @@ from typing import Annotated
 import torch
 from typer import Option
 
-from fastrnn.benchmark import layers
-from fastrnn.benchmark.timing import duration
+from fastrnn._bench import layers
+from fastrnn._bench.timing import duration
 from fastrnn.errors import InputError
 
 

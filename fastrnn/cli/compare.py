@@ -12,7 +12,7 @@ from fastrnn.cli.options import TRAIN_HELP, TrainingOptions, panel, with_trainin
 from fastrnn.cli.output import set_up_messages
 from fastrnn.errors import InputError
 from fastrnn.training import Settings
-from fastrnn.training.memory import keep_freed_memory
+from fastrnn.training.runs.allocator import keep_freed_memory
 from fastrnn.training.settings import MODELS, TIMING_SECONDS, applicable
 
 
@@ -47,7 +47,7 @@ def compare(
     settings = [Settings(model=name, **applicable(name, options.settings())) for name in names]
     set_up_messages()
     keep_freed_memory()
-    from fastrnn.training.report import summary
+    from fastrnn.training.experiment.report import summary
 
     try:
         tables = training.compare(

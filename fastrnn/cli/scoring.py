@@ -19,7 +19,7 @@ from fastrnn.errors import InputError
 from fastrnn.training import Columns
 
 if TYPE_CHECKING:
-    from fastrnn.training.matcher import Prediction
+    from fastrnn.training.runs.matcher import Prediction
 
 Run = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

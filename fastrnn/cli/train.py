@@ -13,7 +13,7 @@ from fastrnn.cli.output import print_scores, set_up_messages
 from fastrnn.errors import InputError
 from fastrnn.training import Settings
 from fastrnn.training import demo as demo_data
-from fastrnn.training.memory import keep_freed_memory
+from fastrnn.training.runs.allocator import keep_freed_memory
 from fastrnn.training.settings import MODELS, applicable
 
 

@@ -1,4 +1,4 @@
-"""A model's twin on torch.nn's layers and eager operations, to measure fastrnn against."""
+"""A copy of a model on torch.nn's layers and eager operations, to measure fastrnn against."""
 
 import copy
 
@@ -34,7 +34,7 @@ class StockLayer(nn.Module):
         return pad_packed_sequence(output, batch_first=True, total_length=x.shape[1])[0], state
 
 
-class StockTwin(PairModel):
+class StockModel(PairModel):
     """A copy of `model` that gives the same scores. Call `plan` before each batch."""
 
     def __init__(self, model: PairModel) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from fastrnn import functional
-from fastrnn.backends.calls import Weights
-from fastrnn.nn.twin import NORM_NAMES, GruTwin, LstmTwin, RnnTwin, Twin
+from fastrnn.calls import Weights
+from fastrnn.nn.base import NORM_NAMES, DropIn, GruBase, LstmBase, RnnBase
 from fastrnn.ops import direct
 
 _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
-class _Cell(Twin, nn.RNNCellBase):
+class _Cell(DropIn, nn.RNNCellBase):
     def __init__(self, *args: Any, layer_norm: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._add_options(layer_norm=bool(layer_norm))
@@ -35,19 +35,19 @@ class _Cell(Twin, nn.RNNCellBase):
         return functional.recurrent_step(cell, input, hx, Weights(*flat))
 
 
-class LSTMCell(LstmTwin, _Cell, nn.LSTMCell):  # type: ignore[misc]
+class LSTMCell(LstmBase, _Cell, nn.LSTMCell):  # type: ignore[misc]
     """torch.nn.LSTMCell on fused kernels. It also takes fastrnn.LSTM's `layer_norm`."""
 
     _stock = nn.LSTMCell
 
 
-class GRUCell(GruTwin, _Cell, nn.GRUCell):  # type: ignore[misc]
+class GRUCell(GruBase, _Cell, nn.GRUCell):  # type: ignore[misc]
     """torch.nn.GRUCell on fused kernels. It also takes `layer_norm` and `reset_after`."""
 
     _stock = nn.GRUCell
 
 
-class RNNCell(RnnTwin, _Cell, nn.RNNCell):  # type: ignore[misc]
+class RNNCell(RnnBase, _Cell, nn.RNNCell):  # type: ignore[misc]
     """torch.nn.RNNCell on fused kernels. It also takes fastrnn.RNN's `layer_norm`."""
 
     _stock = nn.RNNCell

@@ -5,13 +5,13 @@ from typing import TypeVar
 
 from torch import nn
 
+from fastrnn.nn.base import DropIn
 from fastrnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from fastrnn.nn.recurrent import GRU, LSTM, RNN
-from fastrnn.nn.twin import Twin
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_OURS: tuple[type[Twin], ...] = (LSTM, GRU, RNN, LSTMCell, GRUCell, RNNCell)
+_OURS: tuple[type[DropIn], ...] = (LSTM, GRU, RNN, LSTMCell, GRUCell, RNNCell)
 
 
 def convert(model: Model) -> Model:
@@ -39,7 +39,9 @@ def _swap(model: Model, classes: dict[type, type], verb: str) -> Model:
     for name, module in model.named_modules():
         if type(module) in classes:
             module.__class__ = classes[type(module)]
-        elif isinstance(module, tuple(classes)) and isinstance(module, Twin) == (verb == "revert"):
+        elif isinstance(module, tuple(classes)) and isinstance(module, DropIn) == (
+            verb == "revert"
+        ):
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:
         warnings.warn(

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import functional
-from fastrnn.backends.calls import Weights
-from fastrnn.nn.twin import NORM_NAMES, GruTwin, LstmTwin, RnnTwin, Twin
+from fastrnn.calls import Weights
+from fastrnn.nn.base import NORM_NAMES, DropIn, GruBase, LstmBase, RnnBase
 from fastrnn.ops import arguments, direct
 from fastrnn.ops.arguments import Lengths
 
@@ -18,7 +18,7 @@ _PLAIN = {"reset_after"}
 _PLAIN_IN_EVAL = {"reset_after", "recurrent_dropout", "weight_dropout"}
 
 
-class _Layer(Twin, nn.RNNBase):
+class _Layer(DropIn, nn.RNNBase):
     def __init__(
         self,
         *args: Any,
@@ -113,7 +113,7 @@ class _Layer(Twin, nn.RNNBase):
         return [weights[i : i + directions] for i in range(0, len(weights), directions)]
 
 
-class LSTM(LstmTwin, _Layer, nn.LSTM):  # type: ignore[misc]
+class LSTM(LstmBase, _Layer, nn.LSTM):  # type: ignore[misc]
     """torch.nn.LSTM on fused kernels. It takes all of that layer's arguments, and by keyword:
 
     layer_norm: normalise both products and the cell state (Ba et al., 2016).
@@ -125,7 +125,7 @@ class LSTM(LstmTwin, _Layer, nn.LSTM):  # type: ignore[misc]
     _stock = nn.LSTM
 
 
-class GRU(GruTwin, _Layer, nn.GRU):  # type: ignore[misc]
+class GRU(GruBase, _Layer, nn.GRU):  # type: ignore[misc]
     """torch.nn.GRU on fused kernels, with the further arguments of fastrnn.LSTM.
 
     reset_after=False gives Cho's form, in which the reset gate comes before the recurrent product.
@@ -134,7 +134,7 @@ class GRU(GruTwin, _Layer, nn.GRU):  # type: ignore[misc]
     _stock = nn.GRU
 
 
-class RNN(RnnTwin, _Layer, nn.RNN):  # type: ignore[misc]
+class RNN(RnnBase, _Layer, nn.RNN):  # type: ignore[misc]
     """torch.nn.RNN on fused kernels, with the further arguments of fastrnn.LSTM."""
 
     _stock = nn.RNN

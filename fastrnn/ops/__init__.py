@@ -1,6 +1,6 @@
 """The operators under torch.ops.fastrnn, with their fake kernels and autograd."""
 
-from fastrnn.backends.calls import Manhattan, Pooling, Recurrence
+from fastrnn.calls import Manhattan, Pooling, Recurrence
 from fastrnn.ops.fused import FusedOp
 
 recurrence = FusedOp(Recurrence)

@@ -49,9 +49,9 @@ def resets(value: Tensor | PackedSequence, like: Tensor | PackedSequence) -> Ten
     return value
 
 
-def states(hx: Any, memory: bool) -> tuple[Tensor, Tensor | None]:
+def states(hx: Any, cell_state: bool) -> tuple[Tensor, Tensor | None]:
     """Split `hx` into h and c."""
-    if not memory:
+    if not cell_state:
         return tensor("hx", hx), None
     if isinstance(hx, Tensor) or len(hx) != 2:
         raise RuntimeError("an LSTM expects two hidden states, as a pair (h, c)")
@@ -72,10 +72,10 @@ def layer_state(name: str, state: Tensor, shape: tuple[int, ...] | None, batched
     return state
 
 
-def step_state(index: int, state: Tensor, memory: bool, x: Tensor, hidden: int) -> Tensor:
+def step_state(index: int, state: Tensor, cell_state: bool, x: Tensor, hidden: int) -> Tensor:
     """Check a cell's state against its input `x`, and give it a batch dimension if it has none."""
     if state.dim() not in (1, 2):
-        name = f"hx[{index}]" if memory else "hidden"
+        name = f"hx[{index}]" if cell_state else "hidden"
         raise ValueError(f"Expected {name} to be 1D or 2D, got {state.dim()}D instead")
     if state.dim() != x.dim():
         raise RuntimeError(f"hidden{index} is {state.dim()}D, but the input is {x.dim()}D")

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch._C import _functorch
 
 from fastrnn.backends import log, reference, selection
-from fastrnn.backends.calls import Call, Tensors
 from fastrnn.backends.gradients import differentiate, spread
+from fastrnn.calls import Call, Tensors
 
 _library = torch.library.Library("fastrnn", "DEF")
 _ORDINARY = frozenset(

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastrnn.backends.calls import Tensors
+from fastrnn.calls import Tensors
 from fastrnn.ops.stack import Stack
 from fastrnn.ops.stock import initial_states
 

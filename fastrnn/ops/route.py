@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastrnn import ops
 from fastrnn.backends import log, selection
-from fastrnn.backends.calls import Tensors, Weights
+from fastrnn.calls import Tensors, Weights
 from fastrnn.ops import onnx, stock
 from fastrnn.ops import stack as fused
 from fastrnn.ops.stack import Stack

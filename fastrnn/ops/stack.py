@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastrnn import ops
-from fastrnn.backends.calls import Recurrence, Tensors, Weights
-from fastrnn.backends.cells import CELLS
+from fastrnn.calls import Recurrence, Tensors, Weights
+from fastrnn.cells import CELLS
 from fastrnn.ops.masks import bernoulli, dropout_mask
 
 
@@ -42,7 +42,7 @@ class Stack(NamedTuple):
 
 def run(stack: Stack) -> Tensors:
     """Return the output, h_n, c_n and the last layer's cell states, or None for those it lacks."""
-    x, memory = stack.x, CELLS[stack.cell].memory
+    x, cell_state = stack.x, CELLS[stack.cell].cell_state
     last = len(stack.weights) - 1
     h_n, c_n = [], []
     for layer, weights in enumerate(stack.weights):
@@ -69,8 +69,8 @@ def run(stack: Stack) -> Tensors:
         h_n.append(h)
         c_n.append(c)
     if last:
-        h, c = torch.cat(h_n), torch.cat(c_n) if memory else None
-    return x, h, c if memory else None, cells if stack.cell_states else None
+        h, c = torch.cat(h_n), torch.cat(c_n) if cell_state else None
+    return x, h, c if cell_state else None, cells if stack.cell_states else None
 
 
 def check(stack: Stack) -> None:
@@ -94,6 +94,6 @@ def _draw(
     if stack.recurrent_dropout:
         input_mask = dropout_mask((len(weights), stack.batch, width), stack.recurrent_dropout, x)
     if stack.zoneout:
-        units = width + (gate_rows // cell.gates if cell.memory else 0)
+        units = width + (gate_rows // cell.gates if cell.cell_state else 0)
         zone_mask = bernoulli((len(weights), *x.shape[:-1], units), stack.zoneout, x.device)
     return weights, input_mask, zone_mask

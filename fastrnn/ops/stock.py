@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from fastrnn.backends import selection
-from fastrnn.backends.calls import Tensors, Weights
-from fastrnn.backends.cells import CELLS
 from fastrnn.backends.gradients import differentiate
+from fastrnn.calls import Tensors, Weights
+from fastrnn.cells import CELLS
 from fastrnn.ops import stack as fused
 from fastrnn.ops.stack import Stack
 
@@ -34,7 +34,7 @@ def lacks(stack: Stack) -> str | None:
 def initial_states(stack: Stack) -> list[Tensor]:
     cell, (gate_rows, width) = CELLS[stack.cell], stack.weights[0][0].w_hh.shape
     lead = len(stack.weights) * len(stack.weights[0]), stack.batch
-    sizes = (width, gate_rows // cell.gates) if cell.memory else (width,)
+    sizes = (width, gate_rows // cell.gates) if cell.cell_state else (width,)
     return [
         stack.x.new_zeros((*lead, size)) if state is None else state
         for state, size in zip((stack.h0, stack.c0), sizes, strict=False)
@@ -84,7 +84,7 @@ def step(cell: str, tensors: Sequence[Any], weights: Weights) -> Sequence[Any]:
     if h is None:
         h = c = x.new_zeros(len(x), weights.w_hh.shape[1])
     kernel = getattr(torch, f"{cell}_cell")
-    if CELLS[cell].memory:
+    if CELLS[cell].cell_state:
         return kernel(x, (h, c), *weights[:4])
     return kernel(x, h, *weights[:4]), None
 

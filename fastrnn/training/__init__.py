@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from fastrnn.training.settings import Columns, Settings
 
 if TYPE_CHECKING:
-    from fastrnn.training.columns import read_columns
-    from fastrnn.training.comparison import compare
-    from fastrnn.training.matcher import Matcher
-    from fastrnn.training.pairs import Pairs, read_pairs
-    from fastrnn.training.trainer import train
-    from fastrnn.training.vectors import read_vectors
+    from fastrnn.training.data.columns import read_columns
+    from fastrnn.training.data.pairs import Pairs, read_pairs
+    from fastrnn.training.data.vectors import read_vectors
+    from fastrnn.training.experiment.comparison import compare
+    from fastrnn.training.runs.matcher import Matcher
+    from fastrnn.training.runs.trainer import train
 
 __all__ = [
     "Columns",
@@ -27,13 +27,13 @@ __all__ = [
 
 # The command line reads its defaults from this package, and must start without transformers.
 _LAZY = {
-    "Matcher": "matcher",
-    "Pairs": "pairs",
-    "compare": "comparison",
-    "read_columns": "columns",
-    "read_pairs": "pairs",
-    "read_vectors": "vectors",
-    "train": "trainer",
+    "Matcher": "runs.matcher",
+    "Pairs": "data.pairs",
+    "compare": "experiment.comparison",
+    "read_columns": "data.columns",
+    "read_pairs": "data.pairs",
+    "read_vectors": "data.vectors",
+    "train": "runs.trainer",
 }
 
 

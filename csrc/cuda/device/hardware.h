@@ -1,4 +1,5 @@
-// Every hardware instruction and runtime call. tests/cuda/host/hardware.h is its twin for the host.
+// Every hardware instruction and runtime call. tests/backends/gpu/cuda/host/hardware.h stands in
+// for it on the host.
 #pragma once
 
 #include <cuda_runtime.h>

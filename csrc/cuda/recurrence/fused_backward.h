@@ -1,14 +1,14 @@
-// The backward twin of fused_forward.h. A step first takes in what the step after it sends through
+// The backward pass of fused_forward.h. A step first takes in what the step after it sends through
 // W_hh, then runs the cell's gradient.
 #pragma once
 
-#include "cuda/recurrence/crews.h"
+#include "cuda/recurrence/block_groups.h"
 
 namespace fastrnn::cuda {
 
-template <class T, class Crew>
+template <class T, class Group>
 struct FusedBackward {
-  static constexpr int V = Crew::kVector;
+  static constexpr int V = Group::kVector;
   using Gates = float[Cells::gates][V];
 
   ScanBackward job;
@@ -41,7 +41,7 @@ struct FusedBackward {
     if (layer.zone_mask) {
       const int64_t at = sequence.zones(row) + unit;
       inputs.zone_h.read(layer.zone_mask, at);
-      if (layer.memory) inputs.zone_c.read(layer.zone_mask, at + hidden);
+      if (layer.cell_state) inputs.zone_c.read(layer.zone_mask, at + hidden);
     }
     return inputs;
   }
@@ -61,9 +61,9 @@ struct FusedBackward {
       const float grad_c = dc[v] + inputs.d_cell[v];
       dh[v] = old_h * grad_h;
       float du = Cell::output_grad(keep, u, h, (1 - old_h) * grad_h, dx, dh[v]);
-      if (Cell::memory) du += (1 - old_c) * grad_c;
+      if (Cell::cell_state) du += (1 - old_c) * grad_c;
       Cell::inner_grad(keep, h, du, dx, dr, dh[v], through);
-      if (Cell::memory) dc[v] = through + old_c * grad_c;
+      if (Cell::cell_state) dc[v] = through + old_c * grad_c;
 #pragma unroll
       for (int g = 0; g < Cell::gates; ++g) {
         d_input[g][v] = dx[g], d_recurrent[g][v] = Cell::additive ? dx[g] : dr[g];
@@ -83,14 +83,14 @@ struct FusedBackward {
     }
   }
 
-  FASTRNN_INLINE void run_tile(Crew& crew) const {
+  FASTRNN_INLINE void run_tile(Group& group) const {
     const Layer& layer = job.layer;
-    const int longest = crew.measure(), hidden = layer.hidden;
-    const Sequence sequence = crew.sequence();
-    const auto own = [&] { return sequence.state() * hidden + afresh(crew.unit); };
+    const int longest = group.measure(), hidden = layer.hidden;
+    const Sequence sequence = group.sequence();
+    const auto own = [&] { return sequence.state() * hidden + afresh(group.unit); };
     float* parked = reinterpret_cast<float*>(job.workspace + job.plan.state);  // between launches
     float dh[V] = {}, dc[V] = {};
-    if (crew.owns()) {
+    if (group.owns()) {
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         dh[v] = to == layer.steps ? get<T>(job.d_h_n, own() + v) : parked[2 * own() + v];
@@ -98,15 +98,15 @@ struct FusedBackward {
       }
     }
 
-    Inputs inputs = read(sequence, crew.unit, lesser(to, longest) - 1);
+    Inputs inputs = read(sequence, group.unit, lesser(to, longest) - 1);
     for (int s = lesser(to, longest) - 1; s >= from; --s) {
-      const int unit = afresh(crew.unit);
+      const int unit = afresh(group.unit);
       Inputs ahead;
-      if constexpr (Crew::kAlone) ahead = read(sequence, unit, s - 1);
+      if constexpr (Group::kAlone) ahead = read(sequence, unit, s - 1);
       if (s + 1 < longest) {
         Pack<float, V> sent = {};
-        crew.multiply(s + 1, longest - 1 - s);
-        crew.collect(longest - 1 - s, sequence.runs(s + 1), sent);
+        group.multiply(s + 1, longest - 1 - s);
+        group.collect(longest - 1 - s, sequence.runs(s + 1), sent);
         if (layer.input_mask && sequence.runs(s + 1)) scale<T>(sent.at, layer.input_mask, own());
 #pragma unroll
         for (int v = 0; v < V; ++v) {
@@ -124,16 +124,16 @@ struct FusedBackward {
 #pragma unroll
         for (int g = 0; g < Cells::gates; ++g) {
           if (g >= int(layer.gates)) break;
-          publish<T>(job, crew.operand(s), afresh(crew.row), g * hidden + unit, dr[g]);
+          publish<T>(job, group.operand(s), afresh(group.row), g * hidden + unit, dr[g]);
         }
       }
-      crew.arrive();
+      group.arrive();
       if (sequence.runs(s)) write(sequence, unit, s, dx, dr);
-      if constexpr (!Crew::kAlone) ahead = read(sequence, unit, s - 1);
+      if constexpr (!Group::kAlone) ahead = read(sequence, unit, s - 1);
       inputs = ahead;
     }
 
-    if (!crew.owns()) return;
+    if (!group.owns()) return;
     if (from >= 0) {
       store<float>(parked, 2 * own(), dh);
       store<float>(parked, 2 * own() + V, dc);
@@ -143,15 +143,15 @@ struct FusedBackward {
     store<T>(job.d_c0, own(), dc);
     const Gates zeros = {};
     for (int s = sequence.length; s < sequence.padded(); ++s) {
-      write(sequence, crew.unit, s, zeros, zeros);
+      write(sequence, group.unit, s, zeros, zeros);
     }
   }
 
   FASTRNN_INLINE void run() const {
-    Crew crew(job);
-    for (; crew.tile < int(job.plan.batch_tiles); crew.tile += int(job.plan.groups)) {
-      run_tile(crew);
-      if (Crew::kAlone) break;
+    Group group(job);
+    for (; group.tile < int(job.plan.batch_tiles); group.tile += int(job.plan.groups)) {
+      run_tile(group);
+      if (Group::kAlone) break;
     }
   }
 };

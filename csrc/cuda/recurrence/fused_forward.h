@@ -2,13 +2,13 @@
 // cell as its epilogue and the state in float32 registers.
 #pragma once
 
-#include "cuda/recurrence/crews.h"
+#include "cuda/recurrence/block_groups.h"
 
 namespace fastrnn::cuda {
 
-template <class T, class Crew>
+template <class T, class Group>
 struct FusedForward {
-  static constexpr int V = Crew::kVector;
+  static constexpr int V = Group::kVector;
 
   ScanForward job;
   int from, to;  // the steps of this launch; step -1 only publishes the initial state
@@ -35,38 +35,38 @@ struct FusedForward {
     if (layer.zone_mask) {
       const int64_t at = sequence.zones(row) + unit;
       inputs.zone_h.read(layer.zone_mask, at);
-      if (layer.memory) inputs.zone_c.read(layer.zone_mask, at + hidden);
+      if (layer.cell_state) inputs.zone_c.read(layer.zone_mask, at + hidden);
     }
     return inputs;
   }
 
   // Shared memory gets (b_ih and b_hh, gates, units).
-  FASTRNN_INLINE void copy_biases(const Crew& crew) const {
+  FASTRNN_INLINE void copy_biases(const Group& group) const {
     const Layer& layer = job.layer;
-    const Weights& weights = layer.weights[crew.direction];
+    const Weights& weights = layer.weights[group.direction];
     const int units = job.plan.units, count = layer.gates * units;
     for (int i = thread(); i < count; i += kThreads) {
-      const int unit = crew.slice * units + i % units;
+      const int unit = group.slice * units + i % units;
       if (unit >= layer.hidden) continue;
       const int64_t at = i / units * layer.hidden + unit;
-      crew.biases()[i] = parameter<T>(layer, weights.b_ih, at);
-      crew.biases()[count + i] = parameter<T>(layer, weights.b_hh, at);
+      group.biases()[i] = parameter<T>(layer, weights.b_ih, at);
+      group.biases()[count + i] = parameter<T>(layer, weights.b_hh, at);
     }
   }
 
   template <class Cell>
-  FASTRNN_INLINE void advance(const Crew& crew, const Inputs& inputs, float (&h)[V], float (&c)[V],
-                              float (&keeps)[Cells::keeps][V]) const {
+  FASTRNN_INLINE void advance(const Group& group, const Inputs& inputs, float (&h)[V],
+                              float (&c)[V], float (&keeps)[Cells::keeps][V]) const {
     const Layer& layer = job.layer;
     const int units = job.plan.units;
     Pack<float, V> b_ih[Cell::gates], sums[Cell::gates];
 #pragma unroll
     for (int g = 0; g < Cell::gates; ++g) {
-      const float* bias = crew.biases() + g * units + crew.column;
+      const float* bias = group.biases() + g * units + group.column;
       b_ih[g] = *reinterpret_cast<const Pack<float, V>*>(bias);
       sums[g] = *reinterpret_cast<const Pack<float, V>*>(bias + Cell::gates * units);
     }
-    crew.template gather<Cell::gates>(0, sums);
+    group.template gather<Cell::gates>(0, sums);
 #pragma unroll
     for (int v = 0; v < V; ++v) {
       float x[Cell::gates], r[Cell::gates], keep[Cell::keeps];
@@ -77,7 +77,7 @@ struct FusedForward {
       Cell::gate(x, r, c[v], keep);
       const float u = Cell::inner(keep, h[v]);
       h[v] = zone(old_share(layer, inputs.zone_h[v]), h[v], Cell::output(keep, u, h[v]));
-      if (Cell::memory) c[v] = zone(old_share(layer, inputs.zone_c[v]), c[v], u);
+      if (Cell::cell_state) c[v] = zone(old_share(layer, inputs.zone_c[v]), c[v], u);
 #pragma unroll
       for (int k = 0; k < Cell::keeps; ++k) keeps[k][v] = keep[k];
     }
@@ -90,14 +90,14 @@ struct FusedForward {
     store<T>(array, at, values);
   }
 
-  FASTRNN_INLINE void run_tile(Crew& crew) const {
+  FASTRNN_INLINE void run_tile(Group& group) const {
     const Layer& layer = job.layer;
-    const int longest = crew.measure(), hidden = layer.hidden;
-    const Sequence sequence = crew.sequence();
-    const auto own = [&] { return sequence.state() * hidden + afresh(crew.unit); };
+    const int longest = group.measure(), hidden = layer.hidden;
+    const Sequence sequence = group.sequence();
+    const auto own = [&] { return sequence.state() * hidden + afresh(group.unit); };
     float* parked = reinterpret_cast<float*>(job.workspace + job.plan.state);  // between launches
     float h[V] = {}, c[V] = {};
-    if (crew.owns()) {
+    if (group.owns()) {
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         h[v] = from < 0 ? get<T>(job.h0, own() + v) : parked[2 * own() + v];
@@ -105,28 +105,29 @@ struct FusedForward {
       }
     }
 
-    Inputs inputs = read(sequence, crew.unit, from);
+    Inputs inputs = read(sequence, group.unit, from);
     for (int s = from; s < lesser(to, longest); ++s) {
-      const int unit = afresh(crew.unit);
+      const int unit = afresh(group.unit);
       Inputs ahead;
-      if constexpr (Crew::kAlone) ahead = read(sequence, unit, s + 1);
-      if (s >= 0) crew.multiply(s, s + 1);
+      if constexpr (Group::kAlone) ahead = read(sequence, unit, s + 1);
+      if (s >= 0) group.multiply(s, s + 1);
       float keeps[Cells::keeps][V] = {}, old[V], next[V];
 #pragma unroll
       for (int v = 0; v < V; ++v) old[v] = h[v];
       if (sequence.runs(s)) {
         Cells::with(layer.cell, [&](auto cell) {
           using Cell = decltype(cell);
-          if constexpr (Cell::direct_gates == Cell::gates) advance<Cell>(crew, inputs, h, c, keeps);
+          if constexpr (Cell::direct_gates == Cell::gates)
+            advance<Cell>(group, inputs, h, c, keeps);
         });
       }
       if (sequence.runs(s + 1)) {
 #pragma unroll
         for (int v = 0; v < V; ++v) next[v] = inputs.cut ? 0 : h[v];
         if (layer.input_mask) scale<T>(next, layer.input_mask, own());
-        publish<T>(job, crew.operand(s + 1), crew.row, unit, next);
+        publish<T>(job, group.operand(s + 1), group.row, unit, next);
       }
-      if (s + 1 < longest) crew.arrive();
+      if (s + 1 < longest) group.arrive();
 
       // No other block waits for what follows.
       if (sequence.runs(s)) {
@@ -147,11 +148,11 @@ struct FusedForward {
       for (int v = 0; v < V; ++v) {
         if (inputs.cut) h[v] = c[v] = 0;
       }
-      if constexpr (!Crew::kAlone) ahead = read(sequence, unit, s + 1);
+      if constexpr (!Group::kAlone) ahead = read(sequence, unit, s + 1);
       inputs = ahead;
     }
 
-    if (!crew.owns()) return;
+    if (!group.owns()) return;
     if (to < layer.steps) {
       store<float>(parked, 2 * own(), h);
       store<float>(parked, 2 * own() + V, c);
@@ -161,18 +162,18 @@ struct FusedForward {
     emit(job.c_n, own(), c, sequence.poison);
     const float zeros[V] = {};
     for (int s = sequence.length; s < sequence.padded(); ++s) {
-      const int64_t at = sequence.by_row(sequence.row(s)) * hidden + crew.unit;
+      const int64_t at = sequence.by_row(sequence.row(s)) * hidden + group.unit;
       emit(job.out, at, zeros, sequence.poison);
       emit(job.cells, at, zeros, sequence.poison);
     }
   }
 
   FASTRNN_INLINE void run() const {
-    Crew crew(job);
-    copy_biases(crew);
-    for (; crew.tile < int(job.plan.batch_tiles); crew.tile += int(job.plan.groups)) {
-      run_tile(crew);
-      if (Crew::kAlone) break;
+    Group group(job);
+    copy_biases(group);
+    for (; group.tile < int(job.plan.batch_tiles); group.tile += int(job.plan.groups)) {
+      run_tile(group);
+      if (Group::kAlone) break;
     }
   }
 };

@@ -119,7 +119,7 @@ struct PhasedBackward {
     each_unit(hidden, [&](int i) {
       float du = linked() ? phases.result(job.plan.second, at.slot, i) * at.mask<T>(i) : at.u()[i];
       float dh = 0, dc = 0, kept = 0;
-      if (layer.memory) {
+      if (layer.cell_state) {
         const float grad = at.c()[i] + get<T>(job.d_cells, at.by_row(row) * hidden + i);
         const float old = at.share(row, layer.width + i);
         du += (1 - old) * grad, kept = old * grad;

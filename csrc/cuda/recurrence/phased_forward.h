@@ -82,7 +82,7 @@ struct PhasedForward {
         }
       });
       at.u()[i] = u;
-      if (layer.memory) {
+      if (layer.cell_state) {
         at.c()[i] = zone(at.share(row, layer.width + i), at.c()[i], u);
         put<T>(job.cells, at.by_row(row) * hidden + i, at.c()[i] + at.poison);
       }

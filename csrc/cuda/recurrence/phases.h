@@ -1,5 +1,5 @@
-// What the two passes of the phased design share. It serves every option at every size: a step is
-// a list of phases with a barrier after each. In a product, all warps of the crew share out the
+// What the two passes of the phased kernel share. It serves every option at every size: a step is
+// a list of phases with a barrier after each. In a product, all warps of the group share out the
 // weights, which stay in the caches. In a row phase a block takes whole sequences, so a layer norm
 // is a sum within the block; unit i of any vector belongs to thread i % kThreads throughout.
 #pragma once
@@ -56,10 +56,10 @@ struct Phases {
   FASTRNN_INLINE explicit Phases(const Scan& of)
       : scan(of),
         slice(block() % int(of.plan.slices)),
-        direction(crew() % int(of.layer.directions)),
-        tile(crew() / int(of.layer.directions)) {}
+        direction(group() % int(of.layer.directions)),
+        tile(group() / int(of.layer.directions)) {}
 
-  FASTRNN_INLINE int crew() const { return block() / int(scan.plan.slices); }
+  FASTRNN_INLINE int group() const { return block() / int(scan.plan.slices); }
   FASTRNN_INLINE int rows() const {
     return lesser(scan.plan.tile_rows, scan.layer.batch - tile * scan.plan.tile_rows);
   }
@@ -91,20 +91,20 @@ struct Phases {
     const Plan& plan = scan.plan;
     const int64_t size = greater(plan.main.folds * sums_stride(plan.main),
                                  plan.second.folds * sums_stride(plan.second));
-    return reinterpret_cast<float*>(scan.workspace + plan.sums) + crew() * plan.tile_rows * size;
+    return reinterpret_cast<float*>(scan.workspace + plan.sums) + group() * plan.tile_rows * size;
   }
 
   FASTRNN_INLINE void send(const Product& product, int slot, int k, float value) const {
     const float values[1] = {value};
-    publish<T>(scan, operand_at(scan, product, crew()), slot, k, values);
+    publish<T>(scan, operand_at(scan, product, group()), slot, k, values);
   }
 
   FASTRNN_INLINE void multiply(const Product& product) {
     const int slices = scan.plan.slices;
-    const Barrier barrier(scan.workspace, crew(), slices);
+    const Barrier barrier(scan.workspace, group(), slices);
     barrier.meet(++round);
     cuda::multiply<T>(scan, product, fragments_at(scan, product, direction),
-                      operand_at(scan, product, crew()), sums(), thread() / 32 * slices + slice,
+                      operand_at(scan, product, group()), sums(), thread() / 32 * slices + slice,
                       kWarps * slices, [](int) { return true; });
     barrier.meet(++round);
   }

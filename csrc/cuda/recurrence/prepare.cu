@@ -87,7 +87,7 @@ void prepare(const Scan& scan, bool backward) {
   const Plan& plan = scan.plan;
   const int hidden = layer.hidden, direct = layer.direct_gates * hidden;
   Matrix main = whole(layer, &Weights::w_hh, 0, direct, layer.width, backward);
-  if (plan.design != kPhased) {
+  if (plan.algorithm != kPhased) {
     main.extent = hidden, main.spans = backward ? 1 : layer.gates;
     main.units = plan.units * plan.parts, main.parts = plan.parts, main.slices = plan.slices;
   }

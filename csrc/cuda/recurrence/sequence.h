@@ -69,7 +69,7 @@ struct Sequence {
 
   // The start of a row's zone mask: h's units, then c's.
   FASTRNN_INLINE int64_t zones(int at) const {
-    return by_direction(at) * (layer.width + layer.memory * layer.hidden);
+    return by_direction(at) * (layer.width + layer.cell_state * layer.hidden);
   }
 };
 

@@ -5,7 +5,7 @@ import importlib
 
 from fastrnn.backends.gpu.design import Design
 
-MODULES = {"cuda": "fastrnn.backends.cuda", "triton": "fastrnn.backends.triton"}
+MODULES = {"cuda": "fastrnn.backends.gpu.cuda", "triton": "fastrnn.backends.gpu.triton"}
 
 
 @functools.cache

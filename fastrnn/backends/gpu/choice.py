@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fastrnn.backends.calls import Call, Recurrence
 from fastrnn.backends.gpu import catalog, fallback, kinds, memory, timing, trial
 from fastrnn.backends.gpu.design import Design
 from fastrnn.backends.log import Choice
+from fastrnn.calls import Call, Recurrence
 
 CHECK_SECONDS = 180.0  # for one design, compilation included
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from fastrnn.backends.calls import Tensors
+from fastrnn.calls import Tensors
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,6 @@ class Design:
     name: str
     op: str  # a Call's name
     refuses: Callable[[Any], str | None]  # (call) -> why it cannot run that call, or None
-    forward: Callable[[Any, Tensors], None]  # as fastrnn.backends.calls describes them
+    forward: Callable[[Any, Tensors], None]  # as fastrnn.calls describes them
     backward: Callable[[Any, Tensor | None, Tensors, Tensors], None]
     batches: tuple[int, ...] = ()  # further sizes to check on first use, where it runs other code

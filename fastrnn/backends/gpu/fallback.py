@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from fastrnn.backends import reference
-from fastrnn.backends.calls import Call, Tensors
 from fastrnn.backends.gpu.kinds import arguments
 from fastrnn.backends.gradients import differentiate
+from fastrnn.calls import Call, Tensors
 
 
 def forward(call: Call, outputs: Tensors) -> None:

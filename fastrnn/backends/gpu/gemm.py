@@ -48,7 +48,7 @@ def rnn_matmul(a: Tensor, b: Tensor, out: Tensor | None, add: bool = False) -> N
 @functools.cache
 def _triton_matmul() -> Callable[[Tensor, Tensor, Tensor, bool, bool], None] | None:
     try:
-        from fastrnn.backends.triton.matmul import matmul
+        from fastrnn.backends.gpu.triton.matmul import matmul
     except ImportError:
         return None
     return matmul

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from fastrnn.backends.calls import Call, Manhattan, Pooling, Recurrence
 from fastrnn.backends.gpu.tensors import matmul_tf32, rnn_tf32
+from fastrnn.calls import Call, Manhattan, Pooling, Recurrence
 
 
 def rounded(size: int) -> int:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastrnn.backends.calls import Pooling, Tensors
 from fastrnn.backends.gpu.gemm import matmul
 from fastrnn.backends.gpu.tensors import dense, upload
 from fastrnn.backends.reference import real_steps
+from fastrnn.calls import Pooling, Tensors
 
 
 class Forward(NamedTuple):

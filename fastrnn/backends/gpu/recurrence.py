@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastrnn.backends.calls import Recurrence, Tensors, Weights
 from fastrnn.backends.gpu.gemm import rnn_matmul
 from fastrnn.backends.gpu.tensors import dense, upload
 from fastrnn.backends.reference import real_steps
+from fastrnn.calls import Recurrence, Tensors, Weights
 
 # Gathering the real rows for the GEMMs pays if the input is this wide, and this much is padding.
 GATHER_WIDTH, GATHER_PADDING = 256, 0.25

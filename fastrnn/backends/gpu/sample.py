@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastrnn.backends.calls import Call, Pooling, Recurrence, Tensors
 from fastrnn.backends.gpu import fallback
 from fastrnn.backends.gpu.design import Design
 from fastrnn.backends.gpu.kinds import arguments
 from fastrnn.backends.gpu.tensors import matmul_tf32, rnn_tf32
+from fastrnn.calls import Call, Pooling, Recurrence, Tensors
 
 MAX_STEPS, MAX_BATCH = 5, 256
 # The largest error, as a share of the tensor's largest value. TF32 has float16's precision.
@@ -61,12 +61,14 @@ def _recurrence(call: Recurrence, steps: int, batch: int, make: _Maker) -> Recur
     return Recurrence(
         make(call.x, *lead, features, scale=noise, mean=float(kink)),
         make(call.x, *states, call.width),
-        make(call.x if call.cell.memory else None, *states, call.hidden),
+        make(call.x if call.cell.cell_state else None, *states, call.hidden),
         make.lengths(call.lengths, steps, batch),
         sizes,
         make(call.resets, *lead),
         make(call.input_mask, call.directions, batch, call.width, scale=0.2, mean=1),
-        make(call.zone_mask, call.directions, *lead, call.width + call.hidden * call.cell.memory),
+        make(
+            call.zone_mask, call.directions, *lead, call.width + call.hidden * call.cell.cell_state
+        ),
         call.cell_name,
         batch,
         call.zoneout,

@@ -18,11 +18,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastrnn.backends.calls import Call
 from fastrnn.backends.gpu import catalog, gemm
 from fastrnn.backends.gpu.kinds import arguments
 from fastrnn.backends.gpu.sample import disagreement
 from fastrnn.backends.gpu.tensors import matmul_tf32, rnn_tf32
+from fastrnn.calls import Call
 
 START_SECONDS = 180.0
 _CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"

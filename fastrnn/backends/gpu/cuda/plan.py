@@ -1,0 +1,240 @@
+"""Lays a scan out on a card: which block owns what, and where each buffer lies.
+
+The batch is cut into tiles. One tile in one direction is run by a group of blocks, each of which
+has a slice of the hidden units. The fields match `Plan` in csrc/cuda/jobs.h.
+"""
+
+import functools
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import accumulate, product
+from typing import NamedTuple
+
+from fastrnn.backends.gpu.cuda.products import (
+    FRAGMENT_BYTES,
+    L2_CYCLES,
+    THREADS,
+    WARPS,
+    Product,
+    barrier_cycles,
+    count,
+    cuts,
+)
+from fastrnn.cells import Cell
+
+_COUNTER_BYTES = 128
+_HEADER_BYTES = 128  # of shared memory, before the biases
+_HELD_TILES, _HELD_CHUNKS = 3, 4  # what a warp of the block design keeps in registers
+_MOST_ROWS = 256
+
+
+class Kind(IntEnum):
+    """The designs, in order of preference. docs/cuda.md describes them."""
+
+    BLOCK = 0
+    GRID = 1
+    STEP = 2
+    PHASED = 3
+
+
+class Card(NamedTuple):
+    blocks: int  # that can wait for each other
+    shared_bytes: int  # for each
+
+
+class Shape(NamedTuple):
+    cell: Cell
+    hidden: int
+    width: int
+    batch: int
+    directions: int
+    itemsize: int
+    exact: bool
+    projected: bool
+    layer_norm: bool
+    one_step: bool
+
+    def chunks(self, depth: int) -> int:
+        return count(depth * self.itemsize, 64)
+
+    @property
+    def scratch(self) -> int:
+        """The floats that the phased design needs for a sequence."""
+        return self.width + (2 + 2 * self.cell.gates + self.cell.keeps) * self.hidden
+
+
+class Split(NamedTuple):
+    """One way to share out the work."""
+
+    cycles: float  # an estimate for one step, which only ranks the ways
+    rows: int  # sequences in a tile
+    groups: int  # tiles of one direction that have a group at once
+    slices: int
+    resident: bool  # whether shared memory has the weights, or the phases' scratch
+    main: Product  # with W_hh
+    units: int = 0  # in a slice
+    vector: int = 1  # units of a thread
+    parts: int = 1  # slices that share out the backward sum
+    second: Product = Product()  # with the link's block of W_hh, or with W_hr
+
+
+class Plan(NamedTuple):
+    split: Split
+    fields: tuple[int, ...]
+    shared_bytes: int
+    workspace: int  # bytes
+
+
+@functools.lru_cache(maxsize=4096)
+def make_plan(kind: Kind, shape: Shape, card: Card, backward: bool) -> Plan | str:
+    """Return the plan that should be fastest, or why there is none."""
+    cell = shape.cell
+    if kind != Kind.PHASED and (
+        shape.projected or shape.layer_norm or cell.direct_gates < cell.gates
+    ):
+        return "it has one phase a step, and a projection, a norm or Cho's GRU needs more"
+    if kind == Kind.BLOCK and shape.exact:
+        return "it has no registers to spare for float32 without TF32"
+    best = min(splits(kind, shape, card, backward), default=None)
+    if best is None:
+        return f"a hidden size of {shape.hidden} does not fit it on this card"
+    return lay_out(kind, shape, best)
+
+
+def splits(kind: Kind, shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    """Yield every way to run the design that fits the card."""
+    if kind == Kind.BLOCK:
+        ways = _block(shape, card, backward)
+    elif kind == Kind.PHASED:
+        ways = _phased(shape, card, backward)
+    else:
+        ways = _grid(shape, card, backward, persistent=kind == Kind.GRID)
+    return (way for way in ways if _shared(kind, shape, way)[-1] <= card.shared_bytes)
+
+
+def _fused_size(shape: Shape, units: int, parts: int, backward: bool) -> tuple[int, int]:
+    """Return the tiles and chunks of a slice's weights."""
+    gates = shape.cell.gates
+    if backward:
+        return count(parts * units, 16), count(shape.chunks(gates * shape.hidden), parts)
+    return count(gates * units, 16), shape.chunks(shape.hidden)
+
+
+def _block(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    tiles, chunks = _fused_size(shape, shape.hidden, 1, backward)
+    folds = min(WARPS // count(tiles, _HELD_TILES), count(chunks, _HELD_CHUNKS))
+    # The product takes as long for one sequence as for eight, and the cell does not.
+    rows = min(8, THREADS // shape.hidden, count(shape.batch * shape.directions, card.blocks))
+    if folds and rows:
+        main = Product.cut(tiles, chunks, _HELD_TILES, folds)
+        yield Split(0, rows, count(shape.batch, rows), 1, False, main, units=shape.hidden)
+
+
+def _slicings(hidden: int, card: Card) -> Iterator[tuple[int, int]]:
+    """Yield the units of a slice and of a thread."""
+    for vector in (1, 4) if hidden % 4 == 0 else (1,):
+        sizes = {count(hidden, n * vector) * vector for n in range(1, card.blocks + 1)}
+        for units in sizes | {min(hidden, 16), min(hidden, 32)}:
+            if units <= THREADS * vector:
+                yield units, vector
+
+
+def _grid(shape: Shape, card: Card, backward: bool, persistent: bool) -> Iterator[Split]:
+    teams = (1, 2, 4) if backward and persistent else (1,)
+    for (units, vector), parts in product(_slicings(shape.hidden, card), teams):
+        slices = count(shape.hidden, units * parts) * parts
+        blocks = slices * shape.directions
+        if persistent and slices > 1 and blocks > card.blocks:
+            continue
+        at_once = max(card.blocks // blocks, 1)
+        least = count(shape.batch, at_once * min(THREADS * vector // units, _MOST_ROWS))
+        size = _fused_size(shape, units, parts, backward)
+        # One more round over the batch can shrink the tile enough to let the weights in.
+        for rows in {count(shape.batch, at_once * n) for n in (least, least + 1)}:
+            tiles = count(shape.batch, rows)
+            groups = min(at_once, tiles) if persistent else tiles
+            rounds = count(tiles, at_once) * count(blocks, card.blocks)
+            rest = barrier_cycles(slices) + barrier_cycles(parts) + rows * units + 100 * vector
+            for main in cuts(*size, rows, WARPS, 6, shape.exact):
+                fits = main.weight_bytes < card.shared_bytes
+                for resident in {False, fits and persistent and not shape.one_step}:
+                    cycles = rounds * (rest + main.cycles(rows, 1, resident, shape.exact))
+                    yield Split(cycles, rows, groups, slices, resident, main, units, vector, parts)
+
+
+def _phased(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+    cell, hidden = shape.cell, shape.hidden
+    matrices = [(cell.direct_gates * hidden, shape.width)]
+    if shape.projected or cell.direct_gates < cell.gates:
+        matrices.append((shape.width, hidden))
+    if backward:
+        matrices = [(columns, rows) for rows, columns in matrices]
+    row_cycles = L2_CYCLES * (12 if shape.layer_norm else 6) * count(hidden, THREADS)
+    most_tiles = max(card.blocks // shape.directions, 1)
+    for rows in {min(count(shape.batch, n), _MOST_ROWS) for n in range(1, most_tiles + 1)}:
+        tiles = count(shape.batch, rows)
+        groups = tiles * shape.directions
+        for slices in {1, max(card.blocks // groups, 1)}:
+            cycles, chosen = 0.0, [Product(), Product()]
+            for i, (outputs, depth) in enumerate(matrices):
+                size = count(outputs, 16), shape.chunks(depth)
+                ways = cuts(*size, rows, WARPS * slices, 4, shape.exact)
+                cost, chosen[i] = min((w.cycles(rows, slices, False, shape.exact), w) for w in ways)
+                cycles += cost + 2 * barrier_cycles(slices)
+            for resident in (False, True):
+                step = cycles + count(rows, slices) * row_cycles * (1 if resident else 2)
+                total = step * count(groups, card.blocks)
+                yield Split(total, rows, tiles, slices, resident, chosen[0], second=chosen[1])
+
+
+def _offsets(*sizes: int) -> list[int]:
+    """Return where each of these buffers ends, when they follow each other on 128-byte lines."""
+    return list(accumulate(count(size, 128) * 128 for size in sizes))
+
+
+def _shared(kind: Kind, shape: Shape, split: Split) -> list[int]:
+    """Return where the sums, the operand and the weights start in shared memory, and its size."""
+    main = split.main
+    if kind == Kind.PHASED:
+        scratch = count(split.rows, split.slices) * shape.scratch * 4
+        return _offsets(_HEADER_BYTES, scratch * split.resident, 0, 0)
+    operand, weights = 0, (main.weight_bytes + FRAGMENT_BYTES) * split.resident
+    if kind == Kind.BLOCK:
+        operand = main.chunks * FRAGMENT_BYTES
+        weights = WARPS * _HELD_TILES * max(main.chunk_share - _HELD_CHUNKS, 0) * FRAGMENT_BYTES
+    biases = 2 * shape.cell.gates * split.units * 4
+    return _offsets(_HEADER_BYTES + biases, main.sum_bytes(split.rows), operand, weights)
+
+
+def lay_out(kind: Kind, shape: Shape, split: Split) -> Plan:
+    main, second, rows = split.main, split.second, split.rows
+    tiles = count(shape.batch, rows)
+    groups, operand_chunks = tiles * shape.directions, main.chunks * split.parts
+    per_chunk = groups * count(rows, 16) * FRAGMENT_BYTES
+    if kind == Kind.PHASED:
+        counters, buffers, slices = groups, 1, 1
+        sums = groups * max(main.sum_bytes(rows), second.sum_bytes(rows))
+        state = shape.scratch
+    else:
+        counters, slices = groups * (split.slices + 1) * (kind == Kind.GRID), split.slices
+        buffers = 0 if kind == Kind.BLOCK else 2
+        sums = groups * slices * split.parts * THREADS * split.vector * 4 * (split.parts > 1)
+        state = 2 * shape.hidden * (kind == Kind.STEP)
+    operand, second_operand, zeroed, second_fragments, sums_at, state_at, size = _offsets(
+        counters * _COUNTER_BYTES,
+        buffers * operand_chunks * per_chunk,
+        second.chunks * per_chunk,
+        shape.directions * slices * main.weight_bytes,
+        shape.directions * second.weight_bytes + FRAGMENT_BYTES,  # tiles are read in pairs
+        sums,
+        shape.directions * shape.batch * state * 4 * (not split.resident),
+    )
+    shared = _shared(kind, shape, split)
+    fields = (
+        *(int(kind), split.vector, rows, tiles, split.groups, split.slices),
+        *(split.units, split.parts, split.resident, *shared),
+        *(zeroed, sums_at, state_at, state),
+        *(*main, zeroed, operand, operand_chunks),
+        *(*second, second_fragments, second_operand, second.chunks),
+    )
+    return Plan(split, fields, shared[-1], size)

@@ -1,8 +1,0 @@
-"""The portable GPU kernels. Importing this raises ImportError without Triton."""
-
-from fastrnn.backends.triton import manhattan, pooling, recurrence
-from fastrnn.backends.triton.launch import INTERPRETED
-
-DESIGNS = [*recurrence.DESIGNS, pooling.DESIGN, manhattan.DESIGN]
-
-__all__ = ["DESIGNS", "INTERPRETED"]

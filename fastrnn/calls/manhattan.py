@@ -1,0 +1,37 @@
+"""The Manhattan similarity head."""
+
+from torch import Tensor
+
+from fastrnn.calls.base import Call, Tensors
+
+
+class Manhattan(Call):
+    """logits = weight . exp(-sum over steps of |x - y|) + bias.
+
+    x and y are (batch, steps, dim), or (batch, dim) for one step; weight is (dim,) and bias a
+    scalar. The output is (batch,), and nothing is saved. Where x equals y, |x - y| has gradient 0.
+    """
+
+    name = "manhattan"
+    schema = "Tensor x, Tensor y, Tensor weight, Tensor bias"
+    results = 1
+
+    def __init__(self, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> None:
+        self.x, self.y, self.weight, self.bias = x, y, weight, bias
+        shape = tuple(x.shape)
+        if len(shape) not in (2, 3) or weight.dim() != 1:
+            raise ValueError(
+                "the Manhattan head takes input of size (batch, dim) or (batch, steps, dim) and a "
+                f"1-D weight, got {list(shape)} and {list(weight.shape)}"
+            )
+        self.batch, self.dim = shape[0], weight.shape[0]
+        self.steps = shape[1] if len(shape) == 3 else 1
+        if self.steps == 0 or self.dim == 0:
+            raise RuntimeError("the Manhattan head needs at least one step and one feature")
+        self.expect("p", x, (*shape[:-1], self.dim))
+        self.expect("q", y, shape)
+        self.expect_weight("weight", weight, (self.dim,))
+        self.expect_weight("bias", bias, ())
+
+    def allocate(self, save: bool) -> Tensors:
+        return self.x.new_empty(self.batch), None

@@ -1,0 +1,1 @@
+"""Training one model, its folder, and scoring with it."""

@@ -1,0 +1,98 @@
+"""Compiles what the Triton designs would launch, for a card that need not be there.
+
+Run as a module, outside the interpreter, with an architecture and the names of shapes. It prints a
+line of JSON for each kernel.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from fastrnn.backends.gpu.triton import DESIGNS, launch, matmul
+from fastrnn.calls import Manhattan, Pooling, Recurrence
+from tests.support import kernels
+from tests.support.kernels import PairCase, RecurrenceCase
+
+CARDS = {80: launch.Card(108, 166912), 86: launch.Card(82, 101376), 90: launch.Card(132, 232448)}
+OPTIONS = dict(layer_norm=True, resets=True, input_mask=True, zoneout="mask", form="lengths")
+
+
+def layer(hidden, batch, dtype=torch.float16, **options):
+    return RecurrenceCase(steps=2, batch=batch, hidden=hidden, directions=2, **options), dtype
+
+
+SHAPES = {
+    "bsla": layer(768, 128, state=False),
+    "bsla-float32": layer(768, 128, torch.float32, form="packed"),
+    "sla": layer(300, 128, torch.bfloat16, form="packed"),
+    "dprnn": layer(128, 82),
+    "denoise": layer(256, 8, cell="gru"),
+    "bike": layer(64, 64, torch.float32, cell="gru"),
+    "lstm-options": layer(40, 8, proj=24, cell_states=True, **OPTIONS),
+    "cho-options": layer(24, 8, torch.bfloat16, cell="cho_gru", **OPTIONS),
+    "relu": layer(20, 8, cell="rnn_relu", bias=False),
+    "pooling": (PairCase(dim=1536, units=200), torch.float16),
+    "manhattan": (PairCase(dim=1536), torch.bfloat16),
+}
+
+
+def resources(compiled):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", text).groups()
+    return dict(registers=int(registers), stack=int(stack), shared=compiled.metadata.shared)
+
+
+def launches(shape, design_name):
+    """Make the launches of a design's two passes, on CPU tensors."""
+    if shape == "gemm":
+        a = torch.zeros(256, 256)
+        return matmul.matmul(a.T, a, a.clone(), True, design_name == "tf32")
+    case, dtype = SHAPES[shape]
+    kind = {"pooling": Pooling, "manhattan": Manhattan}.get(shape, Recurrence)
+    args = getattr(kernels, f"{kind.name}_arguments")(case)
+    floats = [torch.is_tensor(a) and a.is_floating_point() for a in args]
+    args = [a.to(dtype) if is_float else a for a, is_float in zip(args, floats, strict=True)]
+    call = kind(*args)
+    (design,) = (d for d in DESIGNS if (d.op, d.name) == (kind.name, design_name))
+    *outputs, saved = call.allocate(True)
+    design.forward(call, [*outputs, saved])
+    grads = [a.clone() if f and a.dim() != 2 else None for a, f in zip(args, floats, strict=True)]
+    design.backward(call, saved, outputs, grads)
+
+
+def main(architecture, *jobs):
+    target = GPUTarget("cuda", int(architecture), 32)
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: target,
+    )
+    triton.runtime.driver.set_active(driver)
+    card, compiled = CARDS[target.arch], {}
+
+    def compile_only(kernel, grid, *args, **options):
+        result = kernel.warmup(*args, grid=grid, enable_fp_fusion=True, **options)
+        compiled[result.hash] = result
+
+    launch.card, launch.launch = lambda device: card, compile_only
+    for job in jobs:
+        compiled.clear()
+        launches(*job.split(":"))
+        for kernel in compiled.values():
+            facts = dict(job=job, kernel=kernel.name, limit=card.shared_bytes)
+            print(json.dumps(facts | resources(kernel)), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

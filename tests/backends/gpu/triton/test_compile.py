@@ -1,0 +1,45 @@
+"""The Triton kernels compile for real cards, within their shared memory and without spills."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+triton = pytest.importorskip("triton")
+
+EVERYWHERE = ["dprnn:resident", "pooling:tiled", "manhattan:tiled", "gemm:tf32"]
+JOBS = {
+    80: [*EVERYWHERE, "bsla:streamed", "denoise:held", "lstm-options:resident", "relu:stepwise"],
+    90: [
+        *EVERYWHERE,
+        "sla:held",
+        "bsla-float32:streamed",
+        "bsla:wide",
+        "bike:resident",
+        "cho-options:held",
+    ],
+}
+
+
+@pytest.mark.parametrize("architecture", JOBS)
+def test_kernels_compile(architecture):
+    jobs = JOBS[architecture]
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.backends.gpu.triton.compiling", str(architecture), *jobs],
+        cwd=ROOT,
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    kernels = [json.loads(line) for line in result.stdout.splitlines()]
+    assert {kernel["job"] for kernel in kernels} == set(jobs)
+    assert [kernel for kernel in kernels if kernel["shared"] > kernel["limit"]] == []
+    spilling = [kernel for kernel in kernels if kernel["stack"]]
+    if spilling and triton.__version__.startswith("3.6."):
+        pytest.xfail(f"Triton 3.6 spills a few registers: {spilling}")
+    assert spilling == []

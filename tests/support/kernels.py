@@ -1,0 +1,255 @@
+"""Compares an op's values and gradients, on one back end, with the reference in float64."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from hypothesis import strategies as st
+
+import fastrnn
+from fastrnn import ops
+from fastrnn.backends import log
+from fastrnn.calls.recurrence import SLOTS, Recurrence
+from fastrnn.cells import CELLS
+
+# The largest error allowed, as a share of a tensor's largest value (or of 1, if that is smaller).
+TOLERANCE = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+@dataclass(frozen=True)
+class RecurrenceCase:
+    cell: str = "lstm"
+    steps: int = 4
+    batch: int = 3
+    input_size: int = 5
+    hidden: int = 7
+    form: str = "padded"  # or "lengths", "packed", "step"
+    directions: int = 1
+    bias: bool = True
+    state: bool = True
+    proj: int = 0
+    layer_norm: bool = False
+    resets: bool = False
+    input_mask: bool = False
+    zoneout: str = "off"  # or "mask", "mean"
+    cell_states: bool = False
+    strided: bool = False
+    sparse_grads: bool = False  # leave some gradients unwanted, and some outputs unused
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class PairCase:
+    """For pooling and for the Manhattan head."""
+
+    batch: int = 3
+    steps: int = 5
+    dim: int = 7
+    units: int = 6
+    ragged: bool = True  # for the head: aligned rather than pooled
+    strided: bool = False
+    sparse_grads: bool = False
+    seed: int = 0
+
+
+@st.composite
+def recurrence_cases(draw, steps=7, batch=21, size=70, options=True):
+    def sometimes():
+        return options and draw(st.integers(0, 2)) == 2
+
+    cell = draw(st.sampled_from(list(CELLS) if options else ["lstm", "gru"]))
+    form = draw(st.sampled_from(["padded", "lengths", "packed", "step"]))
+    layer_norm = sometimes()
+    # The norm of very few units is too ill-conditioned to compare across precisions.
+    hidden = draw(st.integers(8 if layer_norm else 1, size))
+    cell_state = CELLS[cell].cell_state
+    return RecurrenceCase(
+        cell=cell,
+        steps=1 if form == "step" else draw(st.integers(1, steps)),
+        batch=draw(st.integers(1, batch)),
+        input_size=draw(st.integers(3 if layer_norm else 1, size)),
+        hidden=hidden,
+        form=form,
+        directions=1 if form == "step" else draw(st.integers(1, 2)),
+        bias=draw(st.integers(0, 3)) < 3,
+        state=draw(st.booleans()) or layer_norm,
+        proj=draw(st.integers(hidden // 2, hidden)) if cell_state and draw(st.booleans()) else 0,
+        layer_norm=layer_norm,
+        resets=sometimes(),
+        input_mask=sometimes(),
+        zoneout=draw(st.sampled_from(["mask", "mean"])) if sometimes() else "off",
+        cell_states=cell_state and form != "step" and sometimes(),
+        strided=draw(st.booleans()),
+        sparse_grads=draw(st.booleans()),
+        seed=draw(st.integers(0, 2**16)),
+    )
+
+
+def pair_cases(steps=40, batch=9, size=70):
+    return st.builds(
+        PairCase,
+        batch=st.integers(1, batch),
+        steps=st.integers(1, steps),
+        dim=st.integers(1, size),
+        units=st.integers(1, size),
+        ragged=st.booleans(),
+        strided=st.booleans(),
+        sparse_grads=st.booleans(),
+        seed=st.integers(0, 2**16),
+    )
+
+
+def recurrence_arguments(case):
+    """The op's arguments, in float64 on the CPU, with NaN in the input's padding."""
+    torch.manual_seed(case.seed)
+    cell, batch, hidden = CELLS[case.cell], case.batch, case.hidden
+    width, rows = case.proj or hidden, cell.gates * hidden
+    lengths = batch_sizes = None
+    lead = (batch,) if case.form == "step" else (case.steps, batch)
+    if case.form == "packed":
+        ends = torch.randint(1, case.steps + 1, (batch,))
+        batch_sizes = (torch.arange(ends.max()).unsqueeze(1) < ends).sum(1)
+        lead = (int(ends.sum()),)
+    x = _normal(*lead, case.input_size)
+    if case.form == "lengths":
+        lengths = torch.randint(0, case.steps + 1, (batch,))
+        x[torch.arange(case.steps).unsqueeze(1) >= lengths] = float("nan")
+    states = (batch,) if case.form == "step" else (case.directions, batch)
+    norm, norm_c = case.layer_norm, case.layer_norm and cell.cell_state
+    weights = []
+    for _ in range(case.directions):
+        weights += [
+            _normal(rows, case.input_size) / case.input_size**0.5,
+            _normal(rows, width) * 0.7 / width**0.5,
+            *(_normal(rows) * 0.3 if case.bias else None for _ in range(2)),
+            _normal(width, hidden) / hidden**0.5 if case.proj else None,
+            *(0.7 + 0.1 * _normal(rows) if norm else None for _ in range(2)),
+            0.7 + 0.1 * _normal(hidden) if norm_c else None,
+            _normal(hidden) * 0.3 if norm_c and case.bias else None,
+        ]
+    zones = case.directions, *lead, width + hidden * cell.cell_state
+    return [
+        x,
+        _normal(*states, width) if case.state else None,
+        _normal(*states, hidden) if case.state and cell.cell_state else None,
+        lengths,
+        batch_sizes,
+        torch.rand(lead) < 0.3 if case.resets else None,
+        (torch.rand(case.directions, batch, width) < 0.8).double() * 1.25
+        if case.input_mask
+        else None,
+        torch.rand(zones) < 0.3 if case.zoneout == "mask" else None,
+        case.cell,
+        batch,
+        0.0 if case.zoneout == "off" else 0.3,
+        case.cell_states,
+        *weights,
+    ]
+
+
+def pooling_arguments(case):
+    torch.manual_seed(case.seed)
+    x, lengths = _normal(case.batch, case.steps, case.dim), None
+    if case.ragged:
+        lengths = torch.randint(0, case.steps + 1, (case.batch,))
+        x[torch.arange(case.steps) >= lengths.unsqueeze(1)] = float("nan")
+    weight = _normal(case.units, case.dim) / case.dim**0.5
+    vector = _normal(case.units) * 2 / case.units**0.5
+    shift = _normal(case.batch, case.units) if case.seed % 2 else _normal(case.units)
+    return [x, lengths, weight, shift, vector]
+
+
+def manhattan_arguments(case):
+    torch.manual_seed(case.seed)
+    shape = (case.batch, case.steps, case.dim) if case.ragged else (case.batch, case.dim)
+    x, y = (_normal(*shape) / (case.steps if case.ragged else 1) for _ in range(2))
+    return [x, y.where(torch.rand(shape) < 0.8, x), _normal(case.dim), _normal()]
+
+
+def check_recurrence(case, backend, device="cpu", dtype=torch.float32):
+    # Rounding near the kink of a ReLU flips whole gradients, so in 16 bits units keep to a side.
+    sided = case.cell == "rnn_relu" and dtype.itemsize == 2
+    arguments = recurrence_arguments(replace(case, bias=case.bias or sided))
+    for first in range(Recurrence.first_weight, len(arguments), SLOTS) if sided else ():
+        arguments[first + 1] *= 0.05
+        arguments[first + 2] += 8 * (-1) ** torch.arange(case.hidden)
+    check(ops.recurrence, arguments, case, backend, device, dtype, constant=[6])
+
+
+def check_pooling(case, backend, device="cpu", dtype=torch.float32):
+    check(ops.pooling, pooling_arguments(case), case, backend, device, dtype)
+
+
+def check_manhattan(case, backend, device="cpu", dtype=torch.float32):
+    check(ops.manhattan, manhattan_arguments(case), case, backend, device, dtype)
+
+
+def check(op, arguments, case, backend, device, dtype, constant=()):
+    floats = [i for i, a in enumerate(arguments) if torch.is_tensor(a) and a.is_floating_point()]
+    wanted = [i for i in floats if i not in constant]
+    if case.sparse_grads:
+        wanted = [i for i in wanted if torch.rand(()) < 0.6] or wanted[:1]
+    ours, exact = list(arguments), list(arguments)
+    for i, argument in enumerate(arguments):
+        if i in floats:  # both sides start from the same rounded values
+            ours[i] = _laid_out(argument.to(device, dtype), case).requires_grad_(i in wanted)
+            exact[i] = argument.to(dtype).double().requires_grad_(i in wanted)
+        elif torch.is_tensor(argument) and argument.dtype == torch.bool:
+            ours[i] = argument.to(device)
+
+    with fastrnn.backend("reference"):
+        expected = op(*exact)
+    used = [i for i, output in enumerate(expected) if output is not None]
+    if case.sparse_grads:
+        used = [i for i in used if torch.rand(()) < 0.6] or used[:1]
+    seeds = [torch.randn_like(expected[i]).to(dtype) for i in used]
+    loss = sum((expected[i] * seed).sum() for i, seed in zip(used, seeds, strict=True))
+    unused = sum(exact[i].nan_to_num().sum() * 0 for i in wanted)
+    expected_grads = torch.autograd.grad(loss + unused, [exact[i] for i in wanted])
+
+    with nan_filled_buffers(), log.record() as choices, fastrnn.backend(backend):
+        outputs = op(*ours)
+        seeds = [_laid_out(seed.to(device), case) for seed in seeds]
+        grads = torch.autograd.grad([outputs[i] for i in used], [ours[i] for i in wanted], seeds)
+        with torch.no_grad():
+            inferred = op(*ours)
+    assert [choice.backend for choice in choices] == [backend] * 3
+    for kind, places, results, references in (
+        ("output", range(len(expected)), outputs, expected),
+        ("inferred output", range(len(expected)), inferred, expected),
+        ("gradient of argument", wanted, grads, expected_grads),
+    ):
+        for place, result, reference in zip(places, results, references, strict=True):
+            assert (result is None) == (reference is None)
+            if reference is not None:
+                assert result.dtype == dtype
+                assert_close(result, reference, TOLERANCE[dtype], f"{kind} {place}")
+
+
+def assert_close(result, reference, tolerance, name="result"):
+    assert result.shape == reference.shape, name
+    if reference.numel():
+        error = (result.detach().cpu().double() - reference.detach().cpu()).abs().max()
+        allowed = tolerance * max(1.0, reference.abs().max().item())
+        assert error <= allowed, f"{name} is off by {error:.3g}; {allowed:.3g} is allowed"
+
+
+@contextmanager
+def nan_filled_buffers():
+    """torch fills fresh cell_state with NaN in this mode, so an element left unset shows."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(before, warn_only=False)
+
+
+def _normal(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def _laid_out(tensor, case):
+    if not case.strided or tensor.dim() < 2:
+        return tensor.clone()
+    return tensor.transpose(0, 1).contiguous().transpose(0, 1)

@@ -1,0 +1,65 @@
+import csv
+import io
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from fastrnn.cli import app
+from fastrnn.training import Matcher, demo, read_pairs
+from tests.support.text import toy_pairs, write_pairs
+
+
+def fastrnn(*args):
+    return CliRunner().invoke(app, list(map(str, args)))
+
+
+def test_demo(encoder, tmp_path):
+    result = fastrnn("train", "--demo", "--encoder", encoder, "--epochs", 1, "--out", tmp_path)
+    assert result.exit_code == 0, result.output
+    assert "train: 256 pairs; 0 of 512 sentences truncated" in result.stderr
+    assert all(word in result.stdout for word in ("64 pairs", "accuracy", "recall", "f1"))
+
+
+def test_demo_splits_share_no_sentence():
+    train, dev = read_pairs(demo.TRAIN), read_pairs(demo.DEV)
+    assert not {*train.text_a, *train.text_b} & {*dev.text_a, *dev.text_b}
+
+
+def test_data_is_checked_before_the_encoder(tmp_path):
+    (tmp_path / "bad.tsv").write_text("a\tb\t1\nc\td\t7\n")
+    out = tmp_path / "run"
+    result = fastrnn("train", "--train", tmp_path / "bad.tsv", "--encoder", tmp_path, "--out", out)
+    assert result.exit_code == 1
+    assert "bad.tsv, row 2: the label '7'" in result.stderr + str(result.exception)
+    assert not out.exists()
+
+
+def test_eval(run, tmp_path):
+    path = write_pairs(tmp_path / "test.tsv", toy_pairs(70, seed=3))
+    scores = json.loads(fastrnn("eval", run, path, "--json").stdout)
+    assert scores == Matcher(run).evaluate(path)
+    assert scores["pairs"] == 70
+    assert f"{scores['f1']:.2%}" in fastrnn("eval", run, path).stdout
+
+
+def test_predict_two_sentences(run):
+    assert fastrnn("predict", run, "red cat", "cat").stdout.startswith("same")
+    assert fastrnn("predict", run, "red cat", "dog").stdout.startswith("different")
+    result = fastrnn("predict", run, "猫 [SEP]", "dog " * 24, "--attention", "--json")
+    found = json.loads(result.stdout)
+    tokens, weights = zip(*found["attention_a"], strict=True)
+    assert tokens == ("[CLS]", "猫", "[UNK]", "[UNK]", "[UNK]", "[SEP]")
+    assert sum(weights) == pytest.approx(1)
+    assert [token for token, _ in found["attention_b"]] == ["[CLS]", *["dog"] * 23, "[SEP]"]
+    assert "1 of 2 sentences truncated" in result.stderr
+
+
+def test_predict_a_file_keeps_text_as_text(run, tmp_path):
+    path = tmp_path / "pairs.tsv"
+    path.write_text("=1+1 cat\t[bold]cat\n\x1b[2Jdog\t\nold fish\tbird\n")
+    rows = list(csv.DictReader(io.StringIO(fastrnn("predict", run, path).stdout)))
+    assert [row["text_a"] for row in rows] == ["'=1+1 cat", " [2Jdog", "old fish"]
+    assert rows[0]["text_b"] == "[bold]cat"
+    (expected,) = Matcher(run).predict([("old fish", "bird")])
+    assert float(rows[2]["probability"]) == pytest.approx(expected.probability, abs=1e-5)
