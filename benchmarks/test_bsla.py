@@ -7,7 +7,7 @@ import torch
 from benchmarks.bsla_contenders import contenders
 from benchmarks.conftest import REPORT
 from fastrnn._bench import layers, timing
-from fastrnn.backends import log
+from fastrnn.ops import log
 from fastrnn.training.runs.allocator import keep_freed_memory
 
 TRAINING_PAIRS = {"LCQMC": 238_766, "Quora": 404_000 * 9 // 11}

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import fastrnn
-from fastrnn.backends import log
+from fastrnn.ops import log
 
 
 def asteroid_dprnn(prepare):

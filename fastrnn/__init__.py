@@ -9,13 +9,13 @@ import importlib
 from types import ModuleType
 
 from fastrnn import functional
-from fastrnn.backends.selection import backend
 from fastrnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from fastrnn.nn.convert import convert, revert
 from fastrnn.nn.explain import explain
 from fastrnn.nn.manhattan import ManhattanHead
 from fastrnn.nn.pooling import AttentionPooling
 from fastrnn.nn.recurrent import GRU, LSTM, RNN
+from fastrnn.ops.forcing import backend
 
 __all__ = [
     "GRU",

@@ -3,19 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import ops
-from fastrnn.backends import reference, selection
-from fastrnn.calls import Weights
+from fastrnn._torch_compat import any_autocast, is_tracing
+from fastrnn.calls import Manhattan, Pooling, Recurrence, Stack, Weights
 from fastrnn.cells import CELLS
-from fastrnn.ops import arguments, route
+from fastrnn.ops import arguments, stack
 from fastrnn.ops.arguments import Lengths
 from fastrnn.ops.precision import Precision
-from fastrnn.ops.stack import Stack
 
 __all__ = ["Weights", "attention_pooling", "manhattan_head", "recurrent", "recurrent_step"]
 
@@ -31,7 +29,7 @@ def recurrent(
     lengths: Lengths | None = None,
     resets: Tensor | PackedSequence | None = None,
     batch_first: bool = False,
-    training: bool = False,
+    training: bool | None = None,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
     weight_dropout: float = 0.0,
@@ -42,6 +40,7 @@ def recurrent(
 
     `cell` is "lstm", "gru", "cho_gru", "rnn_tanh" or "rnn_relu". `weights[layer][direction]` holds
     the parameters. Returns (output, state), or (output, state, cells) with `cell_states`.
+    `training` turns the dropouts on. False, as in `eval()`, also says that backward is unlikely.
     """
     kind, first = CELLS[cell], weights[0][0]
     h0, c0 = (None, None) if hx is None else arguments.states(hx, kind.cell_state)
@@ -57,7 +56,7 @@ def recurrent(
             raise RuntimeError(f"packed input must have 2 dimensions and a step, got {x.dim()}")
         batch = int(batch_sizes[0]) if order is None else order.shape[0]
     else:
-        x = arguments.tensor("input", input)
+        x = input if isinstance(input, Tensor) else arguments.tensor("input", input)
         if x.dim() == 2:
             x, batched = x.unsqueeze(1), False
             flags = None if flags is None else flags.unsqueeze(1)
@@ -68,8 +67,9 @@ def recurrent(
             x, flags = x.transpose(0, 1), None if flags is None else flags.T
         batch = x.shape[1]
 
-    precision = Precision(x, first.w_ih, layer=True) if Precision.needed(x, first.w_ih) else None
-    checking = not torch.jit.is_tracing()  # a trace would warn of every comparison of sizes
+    mixed = x.dtype != first.w_ih.dtype or any_autocast()
+    precision = Precision(x, first.w_ih, layer=True) if mixed else None
+    checking = not is_tracing()  # a trace would warn of every comparison of sizes
     if checking and x.shape[-1] != first.w_ih.shape[1]:
         raise RuntimeError(
             "input.size(-1) must be equal to input_size. "
@@ -88,9 +88,11 @@ def recurrent(
         x, h0, c0 = precision.inputs([x, h0, c0])
         weights = [[Weights(*precision.weights(w)) for w in layer] for layer in weights]
 
-    rates = dropout, recurrent_dropout, weight_dropout, float(zoneout)
-    sequence = x, h0, c0, batch, sizes, batch_sizes, flags
-    out, h, c, cells = route.run(Stack(cell, weights, *sequence, training, *rates, cell_states))
+    sequence = x, h0, c0, batch, sizes, batch_sizes, flags, bool(cell_states), float(zoneout)
+    mode: tuple[Any, ...] = (training is None,)
+    if training:
+        mode = True, True, dropout * (len(weights) > 1), recurrent_dropout, weight_dropout
+    out, h, c, cells = stack.run(Stack(cell, weights, *sequence, *mode))
 
     if batch_sizes is not None:
         if restore is not None:
@@ -120,11 +122,13 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         c = None if c is None else arguments.step_state(1, c, cell_state, x, hidden)
     if input.dim() == 1:
         x = x.unsqueeze(0)
-    if Precision.needed(x, weights.w_ih):
+    if x.dtype != weights.w_ih.dtype or any_autocast():
         precision = Precision(x, weights.w_ih)
         x, h, c = precision.inputs([x, h, c])
         weights = Weights(*precision.weights(weights))
-    h, c = route.step(cell, [x, h, c], weights)
+    unused = None, None, None, None, None  # lengths, batch sizes, resets and masks
+    call = Recurrence(x, h, c, *unused, cell, x.shape[0], 0.0, False, [weights])
+    _, h, c, _ = ops.recurrence.run(call)
     if input.dim() == 1:
         return (h.squeeze(0), c.squeeze(0)) if cell_state else h.squeeze(0)
     return (h, c) if cell_state else h
@@ -146,22 +150,20 @@ def attention_pooling(
     if arguments.tensor("x", x).dim() != 3:
         raise ValueError(f"Expected input of size (batch, steps, dim), got {list(x.shape)}")
     sizes = None if lengths is None else arguments.lengths(lengths)
-    precision = Precision(x, weight) if Precision.needed(x, weight) else None
+    precision = Precision(x, weight) if x.dtype != weight.dtype or any_autocast() else None
     if query is None:
         shift = bias
     elif query_weight is None:
         raise ValueError("a query needs weights of its own: give AttentionPooling a query_dim")
-    elif not torch.jit.is_tracing() and query.shape != (x.shape[0], query_weight.shape[1]):
+    elif not is_tracing() and query.shape != (x.shape[0], query_weight.shape[1]):
         expected = x.shape[0], query_weight.shape[1]
         raise RuntimeError(f"Expected query size {expected}, got {list(query.shape)}")
     else:
         shift = F.linear(query, query_weight, bias)
-    if selection.exporting():
-        return reference.pooling_formula(x, sizes, weight, shift, vector)
     if precision is not None:
         x = precision.inputs([x])[0]
         weight, shift, vector = precision.weights([weight, shift, vector])
-    return tuple(ops.pooling(x, sizes, weight, shift, vector))
+    return tuple(ops.pooling.run(Pooling(x, sizes, weight, shift, vector)))
 
 
 def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -170,9 +172,7 @@ def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor
     p and q are (batch, dim), or (batch, steps, dim), for which |p - q| is summed over the steps.
     """
     p, q = arguments.tensor("p", p), arguments.tensor("q", q)
-    if selection.exporting():
-        return reference.manhattan_formula(p, q, weight, bias)
-    if Precision.needed(p, weight):
+    if p.dtype != weight.dtype or any_autocast():
         precision = Precision(p, weight)
         (p, q), (weight, bias) = precision.inputs([p, q]), precision.weights([weight, bias])
-    return ops.manhattan(p, q, weight, bias)[0]
+    return ops.manhattan.run(Manhattan(p, q, weight, bias))[0]

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
-os.environ.setdefault("FASTRNN_CHECK", "0")  # the tests hold every design against float64 anyway
+os.environ.setdefault("FASTRNN_CHECK", "0")  # the tests hold every kernel against float64 anyway
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     torch.set_num_threads(1)
 

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from benchmarks import recall
 from examples import bike_demand, intent_classifier, language_model
-from fastrnn.backends import log
 from fastrnn.errors import InputError
+from fastrnn.ops import log
 
 
 def run(example, tmp_path, *options):

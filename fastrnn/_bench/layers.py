@@ -10,8 +10,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import fastrnn
 from fastrnn._bench import peers, timing
-from fastrnn.backends import log
 from fastrnn.cells import CELLS
+from fastrnn.ops import log
 
 OURS, STOCK, LENGTHS = "fastrnn", "torch.nn", "fastrnn, lengths="
 

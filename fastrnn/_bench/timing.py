@@ -33,17 +33,17 @@ def _wait_for_idle_threads() -> None:
 
 
 def medians(
-    contenders: Contenders, seconds: float = 2.0, rounds: int = 3, settle: bool = False
+    contenders: Contenders, seconds: float = 2.0, settle: bool = False, burst: float | None = None
 ) -> dict[str, float]:
     """Return each contender's median seconds per call, host time included.
 
-    They take turns for about `seconds` in all, and `rounds` times at least. With `settle`, a
+    They take turns for about `seconds` in all, and three times at least. With `settle`, a
     library's own thread pool has stopped spinning before the next contender starts.
     """
-    calls = {}
+    calls, rounds, burst = {}, 3, burst or _BURST
     for name, run in contenders.items():
         first = _per_call(run, 1)  # compiles, tunes and faults memory in
-        calls[name] = 1 if first > 1 else max(1, round(_BURST / _per_call(run, 1)))
+        calls[name] = 1 if first > 1 else max(1, round(burst / _per_call(run, 1)))
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     end = time.perf_counter() + seconds
     while rounds > 0 or time.perf_counter() < end:

@@ -1,1 +1,1 @@
-"""The kernels, and the choice among them."""
+"""The kernels, and torch's own operators behind the same contract."""

@@ -5,22 +5,14 @@ from torch import Tensor
 
 from fastrnn.backends.native import Pointers, load
 from fastrnn.calls import Call, Manhattan, Pooling, Recurrence, Tensors
-from fastrnn.calls.recurrence import SLOTS
+from fastrnn.calls.stack import SLOTS
 
 _NO_WEIGHTS = [0] * SLOTS
 _NO_LAYOUT = [0] * 7
 
 
-def describe(x: Tensor) -> str:
-    dtype = str(x.dtype).removeprefix("torch.")
-    return f"{load('cpu').instruction_set()}, {dtype}, up to {torch.get_num_threads()} threads"
-
-
 def _header(call: Call) -> tuple[int, ...]:
-    dtype = call.x.dtype
-    if dtype != torch.float32 and dtype != torch.float64:
-        raise RuntimeError(f"there are no CPU kernels for {dtype}")
-    return dtype.itemsize, call.bfloat16, torch.get_num_threads(), call.steps, call.batch
+    return call.x.dtype.itemsize, call.bfloat16, torch.get_num_threads(), call.steps, call.batch
 
 
 def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[float, ...]:

@@ -1,11 +1,12 @@
 """Every op in plain torch: slow, but differentiable to any order, on any device and dtype."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastrnn.calls import Manhattan, Pooling, Recurrence, Tensors, Weights
-from fastrnn.calls.base import HALF
+from fastrnn.calls import HALF, Manhattan, Pooling, Recurrence, Tensors, Weights
 from fastrnn.cells import NORM_EPSILON
 
 
@@ -14,7 +15,7 @@ def real_steps(lengths: Tensor, steps: int, device: torch.device) -> Tensor:
     return torch.arange(steps, device=device) < lengths.to(device).unsqueeze(1)
 
 
-def _poison(lengths: Tensor, steps: int, like: Tensor) -> Tensor:
+def poison_of(lengths: Tensor, steps: int, like: Tensor) -> Tensor:
     """Return (batch, 1): NaN for a length out of range, and 0 for the others."""
     lengths = lengths.to(like.device).unsqueeze(1)
     return torch.where((lengths < 0) | (lengths > steps), float("nan"), 0.0).to(like.dtype)
@@ -33,7 +34,7 @@ def pooling_formula(
     else:
         # An empty row keeps its scores, so that its softmax is not 0 / 0.
         weights = scores.masked_fill(~real & real[:, :1], float("-inf")).softmax(1)
-        weights = weights.masked_fill(~real, 0.0) + _poison(lengths, x.size(1), x)
+        weights = weights.masked_fill(~real, 0.0) + poison_of(lengths, x.size(1), x)
     return (weights.unsqueeze(1) @ x).squeeze(1), weights
 
 
@@ -44,8 +45,8 @@ def manhattan_formula(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Ten
     return torch.exp(-distance) @ weight + bias
 
 
-def wide(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype in HALF else tensor
+def wide(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in HALF else value
 
 
 def pooling(call: Pooling) -> Tensors:
@@ -104,14 +105,14 @@ class _Grid:
 
     def spread(self, rows: Tensor) -> Tensor:
         if self.real is None:
-            return rows.unsqueeze(0) if self.call.single_step else rows
+            return rows if self.call.is_layer else rows.unsqueeze(0)
         if self.call.batch_sizes is not None:
             rows = rows[self.real.flatten().cumsum(0).view_as(self.real) - 1]
         return rows.masked_fill(~self.real.unsqueeze(2), 0)
 
     def gather(self, grid: Tensor) -> Tensor:
         if self.real is None:
-            return grid.squeeze(0) if self.call.single_step else grid
+            return grid if self.call.is_layer else grid.squeeze(0)
         if self.call.batch_sizes is not None:
             return grid[self.real]
         return grid.masked_fill(~self.real.unsqueeze(2), 0)
@@ -119,9 +120,9 @@ class _Grid:
 
 def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[Tensor]:
     """Return h and c at every step, then their final values."""
-    w = Weights(*(t if t is None else wide(t) for t in call.weights[reverse]))  # type: ignore[arg-type]
+    w = Weights(*map(wide, call.weights[reverse]))
     h, c = (
-        x.new_zeros(call.batch, size) if s is None else wide(s if call.single_step else s[reverse])
+        x.new_zeros(call.batch, size) if s is None else wide(s[reverse] if call.is_layer else s)
         for s, size in ((call.h0, call.width), (call.c0, call.hidden))
     )
     mask = None if call.input_mask is None else wide(call.input_mask[reverse])
@@ -154,10 +155,10 @@ def recurrence(call: Recurrence) -> Tensors:
     x = grid.spread(wide(call.x))
     hs, cs, h, c = zip(*(_direction(call, grid, x, d) for d in range(call.directions)), strict=True)
     results = (
-        None if call.single_step else grid.gather(torch.cat(hs, 2)),
-        h[0] if call.single_step else torch.stack(h),
-        (c[0] if call.single_step else torch.stack(c)) if call.cell.cell_state else None,
+        grid.gather(torch.cat(hs, 2)) if call.is_layer else None,
+        torch.stack(h) if call.is_layer else h[0],
+        (torch.stack(c) if call.is_layer else c[0]) if call.cell.cell_state else None,
         grid.gather(torch.cat(cs, 2)) if call.cell_states else None,
     )
-    poison = 0 if call.lengths is None else _poison(call.lengths, call.steps, x)
+    poison = 0 if call.lengths is None else poison_of(call.lengths, call.steps, x)
     return [None if t is None else (t + poison).to(call.x.dtype) for t in results]

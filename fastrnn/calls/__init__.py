@@ -1,19 +1,19 @@
-"""One class for each op: its arguments, checked, and the shapes of its results.
+"""The contract with every back end: each op's arguments, checked, and the shapes of its results.
 
-These are the contract with the back ends. For an op named `name`, a back end has
+For an op named `name`, a kernel is
 
     name_forward(call, outputs)
     name_backward(call, saved, d_outputs, d_inputs)
 
 and fills every element of the contiguous tensors in `outputs` and `d_inputs`. A None among them is
 not wanted, and a None in `d_outputs` is zero. `d_inputs` lines up with the op's arguments. The last
-of `outputs` is `saved`, whose layout all GPU designs share and whose padding may stay unset. The
+of `outputs` is `saved`, whose layout all GPU kernels share and whose padding may stay unset. The
 call's tensors and `d_outputs` may have any strides, and are never written to. No size is zero.
 """
 
-from fastrnn.calls.base import Call, Tensors
+# ruff: noqa: F401
+from fastrnn.calls.base import HALF, Call, Problem, Tensors
 from fastrnn.calls.manhattan import Manhattan
 from fastrnn.calls.pooling import Pooling
-from fastrnn.calls.recurrence import Recurrence, Weights
-
-__all__ = ["Call", "Manhattan", "Pooling", "Recurrence", "Tensors", "Weights"]
+from fastrnn.calls.recurrence import Recurrence
+from fastrnn.calls.stack import Stack, Weights

@@ -1,8 +1,11 @@
 """The Manhattan similarity head."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from fastrnn.calls.base import Call, Tensors
+from fastrnn.calls.base import WEIGHT, Call, Tensors
 
 
 class Manhattan(Call):
@@ -17,7 +20,7 @@ class Manhattan(Call):
     results = 1
 
     def __init__(self, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> None:
-        self.x, self.y, self.weight, self.bias = x, y, weight, bias
+        self.args = self.x, self.y, self.weight, self.bias = x, y, weight, bias
         shape = tuple(x.shape)
         if len(shape) not in (2, 3) or weight.dim() != 1:
             raise ValueError(
@@ -26,12 +29,24 @@ class Manhattan(Call):
             )
         self.batch, self.dim = shape[0], weight.shape[0]
         self.steps = shape[1] if len(shape) == 3 else 1
+
+    def check(self, values: bool = True) -> None:
         if self.steps == 0 or self.dim == 0:
             raise RuntimeError("the Manhattan head needs at least one step and one feature")
-        self.expect("p", x, (*shape[:-1], self.dim))
-        self.expect("q", y, shape)
-        self.expect_weight("weight", weight, (self.dim,))
-        self.expect_weight("bias", bias, ())
+        x = self.x
+        self.expect(
+            [
+                ("p", x, (*x.shape[:-1], self.dim), x.dtype),
+                ("q", self.y, tuple(x.shape), x.dtype),
+                ("weight", self.weight, (self.dim,), WEIGHT),
+                ("bias", self.bias, (), WEIGHT),
+            ]
+        )
+
+    def problem(self, stack: Any = None) -> tuple[Any, ...]:
+        x, weight_dtype = self.x, torch.promote_types(self.weight.dtype, self.bias.dtype)
+        form = "padded" if x.dim() == 3 else "step"
+        return self.name, x.device, x.dtype, weight_dtype, False, form, self.dim
 
     def allocate(self, save: bool) -> Tensors:
         return self.x.new_empty(self.batch), None

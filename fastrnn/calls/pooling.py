@@ -1,8 +1,10 @@
 """Attention pooling."""
 
+from typing import Any
+
 from torch import Tensor
 
-from fastrnn.calls.base import Call, Tensors
+from fastrnn.calls.base import WEIGHT, Call, Tensors
 
 
 class Pooling(Call):
@@ -21,7 +23,8 @@ class Pooling(Call):
     def __init__(
         self, x: Tensor, lengths: Tensor | None, weight: Tensor, shift: Tensor, vector: Tensor
     ) -> None:
-        self.x, self.weight, self.shift, self.vector = x, weight, shift, vector
+        self.args = x, lengths, weight, shift, vector
+        self.x, self.lengths, self.weight, self.shift, self.vector = self.args
         if x.dim() != 3 or weight.dim() != 2:
             raise ValueError(
                 "attention pooling takes input of size (batch, steps, dim) and a 2-D weight, "
@@ -29,14 +32,27 @@ class Pooling(Call):
             )
         self.batch, self.steps, _ = x.shape
         self.units, self.dim = weight.shape
-        if self.steps == 0 or self.units == 0 or self.dim == 0:
+
+    def check(self, values: bool = True) -> None:
+        batch, units = self.batch, self.units
+        if self.steps == 0 or units == 0 or self.dim == 0:
             raise RuntimeError("attention pooling needs at least one step, feature and unit")
-        self.expect("input", x, (self.batch, self.steps, self.dim))
-        self.expect_weight("weight", weight, (self.units, self.dim))
-        self.expect_weight("shift", shift, (self.batch, self.units)[shift.dim() == 1 :])
-        self.expect_weight("vector", vector, (self.units,))
-        if lengths is not None:
-            self.expect_lengths(lengths)
+        self.expect(
+            [
+                ("input", self.x, (batch, self.steps, self.dim), self.x.dtype),
+                ("weight", self.weight, (units, self.dim), WEIGHT),
+                ("shift", self.shift, (batch, units)[self.shift.dim() == 1 :], WEIGHT),
+                ("vector", self.vector, (units,), WEIGHT),
+            ]
+        )
+        if self.lengths is not None:
+            self.check_lengths(self.lengths, values)
+
+    def problem(self, stack: Any = None) -> tuple[Any, ...]:
+        x, lengths = self.x, self.lengths
+        form = "padded" if lengths is None else "lengths" if lengths.is_cpu else "device lengths"
+        facts = x.device, x.dtype, self.weight.dtype, self.allows_tf32(), form
+        return self.name, *facts, self.dim, self.units
 
     def allocate(self, save: bool) -> Tensors:
         new = self.x.new_empty

@@ -1,31 +1,14 @@
 """One recurrent layer, in one or both directions."""
 
-from operator import is_
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fastrnn.calls.base import Call, Tensors
-from fastrnn.cells import CELLS
-
-
-class Weights(NamedTuple):
-    """The parameters of one direction of one layer, in torch's shapes and gate order."""
-
-    w_ih: Tensor  # (gates * hidden, input)
-    w_hh: Tensor  # (gates * hidden, width)
-    b_ih: Tensor | None = None  # (gates * hidden,); added after layer norm, as is b_hh
-    b_hh: Tensor | None = None
-    w_hr: Tensor | None = None  # (width, hidden): the LSTM's projection
-    gain_ih: Tensor | None = None  # (gates * hidden,): layer norm of W_ih x
-    gain_hh: Tensor | None = None  # (gates * hidden,): layer norm of W_hh h
-    gain_c: Tensor | None = None  # (hidden,): layer norm of the cell state
-    bias_c: Tensor | None = None
-
-
-SLOTS = len(Weights._fields)
-_NONES = (None,) * SLOTS
+from fastrnn.calls.base import WEIGHT, Call, Tensors
+from fastrnn.calls.stack import SLOTS, Stack, Weights
+from fastrnn.cells import CELLS, Cell
 
 
 class SavedLayout(NamedTuple):
@@ -41,6 +24,20 @@ class SavedLayout(NamedTuple):
     u_hat: int  # (hidden,): the same for the cell state
     scales: int  # 1 / deviation: x's groups, r's groups, then the cell state's
     size: int
+
+
+def saved_layout(cell: Cell, hidden: int, width: int, layer_norm: bool) -> tuple[int, ...]:
+    """Return the fields of a SavedLayout."""
+    # Flags as ints: torch 2.11 cannot multiply a symbolic size by a bool.
+    norm, norms_c = int(layer_norm), int(layer_norm and cell.cell_state)
+    h = cell.keeps * hidden
+    u = h + width
+    x_hat = u + hidden * int(cell.direct_gates < cell.gates or norms_c)
+    r_hat = x_hat + cell.gates * hidden * norm
+    u_hat = r_hat + cell.gates * hidden * norm
+    scales = u_hat + hidden * norms_c
+    groups = 1 if cell.norm_split == cell.gates else 2
+    return h, u, x_hat, r_hat, u_hat, scales, scales + 2 * groups * norm + norms_c
 
 
 class Recurrence(Call):
@@ -86,98 +83,135 @@ class Recurrence(Call):
         batch: int,
         zoneout: float,
         cell_states: bool,
-        *weights: Tensor | None,
+        weights: Sequence[Weights],
     ) -> None:
-        self.x, self.h0, self.c0, self.batch_sizes = x, h0, c0, batch_sizes
+        self.x, self.h0, self.c0, self.lengths, self.batch_sizes = x, h0, c0, lengths, batch_sizes
         self.resets, self.input_mask, self.zone_mask = resets, input_mask, zone_mask
         self.cell_name, self.cell = cell, CELLS[cell]
         self.batch, self.zoneout, self.cell_states = batch, zoneout, cell_states
-        self.directions = 2 if len(weights) > SLOTS and weights[SLOTS] is not None else 1
-        self.weights = self.by_direction(weights)
-        self._read_input(lengths)
-        self._read_weights()
-        if h0 is not None:
-            self.expect("hidden", h0, (*self.state_lead, self.width))
-        if c0 is not None:
-            self.expect("cell state", c0, (*self.state_lead, self.hidden))
-        if resets is not None:
-            self.expect("resets", resets, self.lead, torch.bool)
-        if input_mask is not None:
-            self.expect("input_mask", input_mask, (self.directions, batch, self.width))
-        if zone_mask is not None:
-            units = self.width + self.hidden * int(self.cell.cell_state)
-            self.expect("zone_mask", zone_mask, (self.directions, *self.lead, units), torch.bool)
-        if not self.cell.cell_state and (cell_states or self.projected or c0 is not None):
-            raise ValueError(f"a {cell} has no cell state and no projection")
-
-    def by_direction(self, weights: Tensors) -> list[Weights]:
-        """Group the op's weight arguments, or their gradients."""
-        if self.directions == 1:
-            return [Weights(*weights[:SLOTS])]  # type: ignore[arg-type]
-        return [Weights(*weights[:SLOTS]), Weights(*weights[SLOTS:])]  # type: ignore[arg-type]
-
-    def _read_input(self, lengths: Tensor | None) -> None:
-        shape, batch_sizes = tuple(self.x.shape), self.batch_sizes
+        self.weights, self.directions, first = weights, len(weights), weights[0]
+        self.args = (
+            *(x, h0, c0, lengths, batch_sizes, resets, input_mask, zone_mask),
+            *(cell, batch, zoneout, cell_states, *first, *(weights[1] if weights[1:] else ())),
+        )
+        shape = tuple(x.shape)
         self.lead, self.input_size = shape[:-1], shape[-1]
-        self.single_step = len(shape) == 2 and batch_sizes is None
+        self.is_layer = len(shape) != 2 or batch_sizes is not None
+        self.state_lead = (self.directions, batch) if self.is_layer else (batch,)
         if batch_sizes is not None:
-            if batch_sizes.dim() != 1 or batch_sizes.dtype != torch.int64 or not batch_sizes.is_cpu:
-                raise ValueError("batch_sizes must be a 1-D int64 tensor on the host")
-            self.steps, self.rows = batch_sizes.shape[0], shape[0]
-            fits = len(shape) == 2 and lengths is None
-        elif self.single_step:
-            self.steps, self.rows = 1, self.batch
-            fits = shape[0] == self.batch and self.directions == 1 and lengths is None
+            self.steps, self.rows = batch_sizes.shape[0] if batch_sizes.dim() else 0, shape[0]
         else:
-            self.steps, self.rows = shape[0], shape[0] * self.batch
-            fits = len(shape) == 3 and shape[1] == self.batch
+            self.steps = shape[0] if self.is_layer else 1
+            self.rows = self.steps * batch
+        gate_rows, self.width = first.w_hh.shape
+        self.hidden = gate_rows // self.cell.gates
+        self.projected, self.layer_norm = first.w_hr is not None, first.gain_ih is not None
+        self.layout = saved_layout(self.cell, self.hidden, self.width, self.layer_norm)
+        self.options = (
+            ("resets",) * (resets is not None)
+            + ("cell_states",) * cell_states
+            + ("layer_norm",) * self.layer_norm
+            + ("zoneout",) * (zone_mask is not None)
+            + ("zoneout in eval()",) * (zone_mask is None and zoneout != 0)
+            + ("recurrent_dropout",) * (input_mask is not None)
+            + ("reset_after=False",) * (cell == "cho_gru")
+            + ("proj_size in a cell",) * (self.projected and not self.is_layer)
+        )
+
+    @classmethod
+    def of(cls, *args: Any) -> "Recurrence":
+        first, second = cls.first_weight, cls.first_weight + SLOTS
+        weights = [Weights(*args[first:second])]
+        if len(args) > second and args[second] is not None:
+            weights.append(Weights(*args[second:]))
+        return cls(*args[:first], weights)  # type: ignore[call-arg]
+
+    def as_stack(self, expects_backward: bool = True) -> Stack:
+        """For a layer without options."""
+        sequence = self.x, self.h0, self.c0, self.batch, self.lengths, self.batch_sizes
+        return Stack(self.cell_name, [self.weights], *sequence, expects_backward=expects_backward)
+
+    def problem(self, stack: Stack | None = None) -> tuple[Any, ...]:
+        x, lengths, first, options = self.x, self.lengths, self.weights[0], self.options
+        if lengths is not None:
+            form = "lengths" if lengths.is_cpu else "device lengths"
+        else:
+            form = "packed" if self.batch_sizes is not None else "padded"
+        if stack is not None and stack.cell_states and not self.cell_states:
+            options += ("cell_states",)
+        bias = first.b_hh if first.b_ih is None else first.b_ih
+        return (
+            *(self.name, x.device, x.dtype, (first.w_hh if bias is None else bias).dtype),
+            *(self.allows_tf32(), form if self.is_layer else "step", self.input_size, self.hidden),
+            *(self.cell_name, self.width, self.directions, self.projected, bias is not None),
+            *(1 if stack is None else len(stack.weights), options),
+        )
+
+    def check(self, values: bool = True) -> None:
+        x, batch, lengths, cell = self.x, self.batch, self.lengths, self.cell
+        if self.batch_sizes is not None:
+            self._check_batch_sizes(self.batch_sizes, values)
+            fits = len(self.lead) == 1 and lengths is None
+        elif self.is_layer:
+            fits = self.lead == (self.steps, batch)
+        else:
+            fits = self.lead == (batch,) and self.directions == 1 and lengths is None
         if not fits:
-            raise RuntimeError(f"input of size {list(shape)} does not fit the other arguments")
+            raise RuntimeError(f"input of size {list(x.shape)} does not fit the other arguments")
         if self.steps == 0:
             raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
-        self.state_lead = (self.batch,) if self.single_step else (self.directions, self.batch)
         if lengths is not None:
-            self.expect_lengths(lengths)
-
-    def _read_weights(self) -> None:
-        first, cell = self.weights[0], self.cell
-        gate_rows, self.width = first.w_hh.shape
-        self.hidden = hidden = gate_rows // cell.gates
-        self.projected = first.w_hr is not None
-        self.layer_norm = first.gain_ih is not None
-        if hidden == 0 or self.width == 0 or self.input_size == 0:
+            self.check_lengths(lengths, values)
+        hidden, width, rows = self.hidden, self.width, self.hidden * cell.gates
+        if hidden == 0 or width == 0 or self.input_size == 0:
             raise RuntimeError("the input size and the hidden size must be greater than zero")
-        rows = hidden * cell.gates
-        width = self.width if self.projected else hidden
+        if not cell.cell_state and (self.cell_states or self.projected or self.c0 is not None):
+            raise ValueError(f"a {self.cell_name} has no cell state and no projection")
+        expected: list[Any] = []
         for w in self.weights:
-            self.expect_weight("weight_ih", w.w_ih, (rows, self.input_size))
-            self.expect_weight("weight_hh", w.w_hh, (rows, width))
-            if w.b_ih is not None:
-                self.expect_weight("bias_ih", w.b_ih, (rows,))
-            if w.b_hh is not None:
-                self.expect_weight("bias_hh", w.b_hh, (rows,))
-            if self.projected or self.layer_norm or not all(map(is_, w[4:], _NONES)):
-                self._expect_extras(w)
+            expected += [
+                ("weight_ih", w.w_ih, (rows, self.input_size), WEIGHT),
+                ("weight_hh", w.w_hh, (rows, width if self.projected else hidden), WEIGHT),
+                ("bias_ih", w.b_ih, (rows,), WEIGHT),
+                ("bias_hh", w.b_hh, (rows,), WEIGHT),
+            ]
+            plain = w.w_hr is w.gain_ih is w.gain_hh is w.gain_c is w.bias_c is None
+            if self.projected or self.layer_norm or not plain:
+                expected += self._extras(w)
+        expected += [
+            ("hidden", self.h0, (*self.state_lead, width), x.dtype),
+            ("cell state", self.c0, (*self.state_lead, hidden), x.dtype),
+        ]
+        if self.options:
+            units = width + hidden * int(cell.cell_state)
+            expected += [
+                ("resets", self.resets, self.lead, torch.bool),
+                ("input_mask", self.input_mask, (self.directions, batch, width), x.dtype),
+                ("zone_mask", self.zone_mask, (self.directions, *self.lead, units), torch.bool),
+            ]
+        self.expect(expected)
 
-    def _expect_extras(self, w: Weights) -> None:
+    def _extras(self, w: Weights) -> list[Any]:
         gates, units = (self.hidden * self.cell.gates,), (self.hidden,)
         norms_c = self.layer_norm and self.cell.cell_state
-        for name, tensor, shape, wanted in (
+        extras = (
             ("weight_hr", w.w_hr, (self.width, self.hidden), self.projected),
             ("gain_ih", w.gain_ih, gates, self.layer_norm),
             ("gain_hh", w.gain_hh, gates, self.layer_norm),
             ("gain_c", w.gain_c, units, norms_c),
             ("bias_c", w.bias_c, units, norms_c and w.bias_c is not None),
-        ):
+        )
+        for name, tensor, _, wanted in extras:
             if (tensor is not None) != wanted:
                 raise RuntimeError(f"{name} is {'missing' if wanted else 'not expected'}")
-            if tensor is not None:
-                self.expect_weight(name, tensor, shape)
+        return [(*extra[:3], WEIGHT) for extra in extras]
 
-    def check_values(self) -> None:
-        if self.batch_sizes is None:
-            return super().check_values()
-        sizes = self.batch_sizes.tolist()
+    def _check_batch_sizes(self, batch_sizes: Tensor, values: bool) -> None:
+        if batch_sizes.dim() != 1 or batch_sizes.dtype != torch.int64 or not batch_sizes.is_cpu:
+            raise ValueError("batch_sizes must be a 1-D int64 tensor on the host")
+        if not values or not self.steps:
+            return
+        sizes = batch_sizes.tolist()
         if sizes[-1] < 0 or sizes != sorted(sizes, reverse=True):
             raise RuntimeError("a PackedSequence's batch_sizes must not increase or be negative")
         if sum(sizes) != self.rows or sizes[0] != self.batch:
@@ -186,32 +220,12 @@ class Recurrence(Call):
                 f"rows, but there are {self.batch} sequences in {self.rows} rows"
             )
 
-    @property
-    def linked(self) -> bool:
-        """Whether a GEMM or a norm stands between the cell's two halves."""
-        cell = self.cell
-        return cell.direct_gates < cell.gates or (self.layer_norm and cell.cell_state)
-
-    @property
-    def layout(self) -> SavedLayout:
-        # Flags as ints: torch 2.11 cannot multiply a symbolic size by a bool.
-        cell, hidden, norm = self.cell, self.hidden, int(self.layer_norm)
-        h = cell.keeps * hidden
-        u = h + self.width
-        x_hat = u + hidden * int(self.linked)
-        r_hat = x_hat + cell.gates * hidden * norm
-        u_hat = r_hat + cell.gates * hidden * norm
-        scales = u_hat + hidden * norm * int(cell.cell_state)
-        groups = 1 if cell.norm_split == cell.gates else 2
-        size = scales + (2 * groups + cell.cell_state) * norm
-        return SavedLayout(h, u, x_hat, r_hat, u_hat, scales, size)
-
     def allocate(self, save: bool) -> Tensors:
         new, directions = self.x.new_empty, self.directions
         return (
-            None if self.single_step else new(*self.lead, directions * self.width),
+            new(*self.lead, directions * self.width) if self.is_layer else None,
             new(*self.state_lead, self.width),
             new(*self.state_lead, self.hidden) if self.cell.cell_state else None,
             new(*self.lead, directions * self.hidden) if self.cell_states else None,
-            new(directions, self.rows, self.layout.size) if save else None,
+            new(directions, self.rows, self.layout[-1]) if save else None,
         )

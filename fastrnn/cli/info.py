@@ -5,7 +5,8 @@ from importlib import metadata
 
 import torch
 
-from fastrnn.backends import gpu, native
+from fastrnn.backends import native
+from fastrnn.backends.gpu import catalog
 
 
 def _version(package: str) -> str:
@@ -28,6 +29,13 @@ def info() -> None:
         backends = {"cpu": str(error)}
     cards = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
     facts["GPU"] = ", ".join(cards) or "none"
-    facts |= {f"{name} back end": state for name, state in (backends | gpu.status()).items()}
+    for name in catalog.BACKENDS:
+        kernels = catalog.load(name)
+        if isinstance(kernels, str):
+            backends[name] = f"not available: {kernels}"
+        else:
+            scans = ", ".join(kernel.name for kernel in kernels if kernel.op == "recurrence")
+            backends[name] = f"loads, with the kernels {scans}"
+    facts |= {f"{name} back end": state for name, state in backends.items()}
     for name, value in facts.items():
         print(f"{name:<16} {value}")

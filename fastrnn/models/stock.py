@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import fastrnn
+from fastrnn._torch_compat import children
 from fastrnn.functional import State
 from fastrnn.models.base import PairModel
 from fastrnn.models.dropout import Dropout
@@ -41,7 +42,7 @@ class StockModel(PairModel):
         super().__init__()
         self.model = copy.deepcopy(model)
         for parent in list(self.model.modules()):
-            for name, child in parent._modules.items():
+            for name, child in children(parent):
                 if isinstance(child, nn.RNNBase):
                     parent.register_module(name, StockLayer(child))
                 elif isinstance(child, Dropout):

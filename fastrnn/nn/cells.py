@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from fastrnn import functional
+from fastrnn._torch_compat import attributes
 from fastrnn.calls import Weights
 from fastrnn.nn.base import NORM_NAMES, DropIn, GruBase, LstmBase, RnnBase
 from fastrnn.ops import direct
@@ -21,13 +23,11 @@ class _Cell(DropIn, nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: functional.State | None = None) -> Any:
         """Return the state after one step, as torch.nn's cell does."""
-        own = self._parameters  # much quicker than an attribute, where it has the name
-        flat: list[Any] = [own[name] if name in own else getattr(self, name) for name in _NAMES]
-        options = self._options()
+        flat, options = attributes(self, _NAMES), self._options()
         cell = self._cell(options)
         if "layer_norm" in options:
-            flat += [None, *(getattr(self, name) for name in NORM_NAMES)]
-        elif direct.applies(input):
+            flat += [None, *attributes(self, NORM_NAMES)]
+        elif not torch.is_grad_enabled():
             bias = flat[2] is not None or flat[3] is not None
             result = direct.run(cell, input, hx, flat if bias else flat[:2], bias)
             if result is not None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fastrnn.backends import log
+from fastrnn.ops import log
 
 
 class Explanation(list[log.Choice]):
@@ -27,7 +27,7 @@ def explain(module: nn.Module, *inputs: Any, **keywords: Any) -> Explanation:
     Random generators and the module's buffers are left as they were.
     """
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
-    cards = {p.device.index for p in module.parameters() if p.is_cuda}
+    cards = {p.device.index for p in module.parameters() if p.device.type == "cuda"}
     try:
         with torch.random.fork_rng(sorted(cards)), log.record() as choices:
             module(*inputs, **keywords)

@@ -1,6 +1,5 @@
 """LSTM, GRU and RNN."""
 
-from operator import is_
 from typing import Any
 
 import torch
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import functional
+from fastrnn._torch_compat import attributes, layer_weights
 from fastrnn.calls import Weights
 from fastrnn.nn.base import NORM_NAMES, DropIn, GruBase, LstmBase, RnnBase
 from fastrnn.ops import arguments, direct
@@ -55,17 +55,17 @@ class _Layer(DropIn, nn.RNNBase):
             state is zeroed before that step.
         cell_states: also return the last layer's cell state at every step (LSTM only).
         """
-        flat, options = self._current_weights(), self._options()
+        flat, options = layer_weights(self), self._options()
         cell = self._cell(options)
-        x: Any = input
         if (
-            direct.applies(x)
+            not torch.is_grad_enabled()
             and lengths is resets is cell_states is None
             and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
         ):
             form = self.num_layers, 1 + bool(self.bidirectional), self.proj_size > 0
-            result = direct.run(cell, x, hx, flat, bool(self.bias), *form, bool(self.batch_first))
+            bias, batch_first = bool(self.bias), bool(self.batch_first)
+            result = direct.run(cell, input, hx, flat, bias, *form, batch_first)
             if result is not None:
                 return result
         return functional.recurrent(
@@ -88,29 +88,20 @@ class _Layer(DropIn, nn.RNNBase):
         ends = ("", "_reverse") if self.bidirectional else ("",)
         return [f"_l{layer}{end}" for layer in range(self.num_layers) for end in ends]
 
-    def _current_weights(self) -> list[Any]:
-        names = self._flat_weights_names
-        if torch.compiler.is_compiling():
-            return [getattr(self, name) for name in names]
-        if not all(map(is_, self._flat_weights, map(self._parameters.get, names))):
-            self._update_flat_weights()  # as torch.nn does; slow, and seldom needed
-        return self._flat_weights
-
     def _grouped(self, flat: list[Any], layer_norm: bool) -> list[list[Weights]]:
         directions = 2 if self.bidirectional else 1
         count = len(flat) // (self.num_layers * directions)
-        groups = [flat[i : i + count] for i in range(0, len(flat), count)]
-        if self.proj_size or layer_norm:
-            groups = [
-                [
-                    *(group[:4] if self.bias else (*group[:2], None, None)),
-                    group[-1] if self.proj_size else None,
-                    *(getattr(self, name + suffix) for name in NORM_NAMES if layer_norm),
-                ]
-                for group, suffix in zip(groups, self._suffixes(), strict=True)
-            ]
-        weights = [Weights(*group) for group in groups]
-        return [weights[i : i + directions] for i in range(0, len(weights), directions)]
+        layers: list[list[Weights]] = []
+        for i in range(self.num_layers * directions):
+            own = flat[i * count : (i + 1) * count]
+            if self.proj_size or layer_norm:
+                names = tuple(name + self._suffixes()[i] for name in NORM_NAMES if layer_norm)
+                extras = own[-1] if self.proj_size else None, *attributes(self, names)
+                own = [*(own[:4] if self.bias else (*own[:2], None, None)), *extras]
+            if i % directions == 0:
+                layers.append([])
+            layers[-1].append(Weights(*own))
+        return layers
 
 
 class LSTM(LstmBase, _Layer, nn.LSTM):  # type: ignore[misc]

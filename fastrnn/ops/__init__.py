@@ -1,8 +1,8 @@
 """The operators under torch.ops.fastrnn, with their fake kernels and autograd."""
 
 from fastrnn.calls import Manhattan, Pooling, Recurrence
-from fastrnn.ops.fused import FusedOp
+from fastrnn.ops.operators import Operator
 
-recurrence = FusedOp(Recurrence)
-pooling = FusedOp(Pooling)
-manhattan = FusedOp(Manhattan)
+recurrence = Operator(Recurrence)
+pooling = Operator(Pooling)
+manhattan = Operator(Manhattan)

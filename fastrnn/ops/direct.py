@@ -3,29 +3,19 @@
 from typing import Any
 
 import torch
-from torch import _C, Tensor
+from torch import Tensor
 
-from fastrnn.backends import cpu, log, selection
+from fastrnn._torch_compat import any_autocast, dispatch_modes, function_modes
+from fastrnn.backends import cpu
 from fastrnn.backends.native import load
+from fastrnn.ops import dispatch, log
 
-REASON = "it is plain inference on the CPU"
-
-
-def applies(x: Any) -> bool:
-    """Whether nothing records, transforms or redirects a call on `x`."""
-    return (
-        not (torch.is_grad_enabled() or torch.compiler.is_compiling())
-        and type(x) is Tensor
-        and x.is_cpu
-        and not (x.is_neg() or _C._len_torch_dispatch_stack() or _C._len_torch_function_stack())
-        and selection.forced.name in (selection.AUTO, "cpu")
-        and not (_C._is_any_autocast_enabled() or _C._is_tracing() or selection.transforming())
-    )
+ROUTE = dispatch.Route("cpu", "it is plain inference on the CPU")
 
 
 def run(
     cell: str,
-    x: Tensor,
+    x: Any,
     hx: Any,
     weights: list[Any],
     bias: bool,
@@ -34,14 +24,18 @@ def run(
     projected: bool = False,
     batch_first: bool = False,
 ) -> Any:
-    """Return the module's result, or None if the call must take the usual route.
+    """Return the result of a call without gradients, or None if it must go the usual way.
 
     `layers` is 0 for a cell. `weights` is in the order of torch.nn's parameters.
     """
+    if type(x) is not Tensor or not x.is_cpu or dispatch.route(x, None).kernel is not cpu:
+        return None
+    if x.is_neg() or dispatch_modes() or function_modes() or any_autocast():
+        return None
     kernels = load("cpu")
     form = kernels.cells[cell], layers, directions, bias, projected, batch_first
     result = kernels.infer(*form, torch.get_num_threads(), x, hx, weights)
     if log.open_records and result is not None:
         for _ in range(layers or 1):
-            log.note(log.Choice("recurrence_forward", "cpu", cpu.describe(x), REASON))
+            log.note("forward", ROUTE, None)
     return result

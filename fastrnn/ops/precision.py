@@ -31,11 +31,6 @@ class Precision:
                 f"Convert input: input.to({dtype}), or convert model: model.to({x.dtype})"
             )
 
-    @staticmethod
-    def needed(x: Tensor, weight: Tensor) -> bool:
-        """A quick test that is false where there is nothing to cast or to refuse."""
-        return x.dtype != weight.dtype or torch._C._is_any_autocast_enabled()
-
     def inputs(self, tensors: Iterable[Tensor | None]) -> list[Any]:
         """Cast activations. One of a dtype that torch would refuse is refused."""
         return [t if t is None else self._checked(t).to(self.result) for t in tensors]

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 
 from fastrnn import ops
-from tests.support.kernels import RecurrenceCase, check_recurrence, recurrence_cases
+from tests.support.kernels import RecurrenceCase, check_recurrence, recurrence_cases, run_op
 from tests.support.targets import each_gpu_target_and_dtype, each_instruction_set_and_dtype, threads
 
 
@@ -71,7 +71,7 @@ def test_cpu_activations_over_their_whole_range(instruction_set, dtype):
     tolerance = {"rtol": 5 * torch.finfo(dtype).eps, "atol": 1e-37, "equal_nan": True}
 
     def step(cell, state, *weights):
-        return ops.recurrence(x, *state, *[None] * 5, cell, len(x), 0.0, False, *weights)
+        return run_op(ops.recurrence, x, *state, *[None] * 5, cell, len(x), 0.0, False, *weights)
 
     tanh = step("rnn_tanh", (None, None), one, zero)[1]
     torch.testing.assert_close(tanh, x.double().tanh().to(dtype), **tolerance)

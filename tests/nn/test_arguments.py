@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import (
 )
 
 import fastrnn
-from fastrnn.backends import log
+from fastrnn.ops import log
 from tests.support.kernels import TOLERANCE
 from tests.support.modules import (
     CELLS,

@@ -6,8 +6,6 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import fastrnn
-from fastrnn.backends import gpu, log, selection
-from fastrnn.ops import route
 from tests.support.kernels import TOLERANCE
 from tests.support.modules import (
     INPUT,
@@ -171,43 +169,6 @@ def test_second_derivative_with_tied_weights_and_a_state_made_of_the_input():
     x = sample("GRU")
     ours, stock = with_stock("GRU", CPU, bidirectional=True)
     assert_all_close(trace(ours, (x,), use), trace(stock, (x,), use))
-
-
-@pytest.fixture
-def torch_wins(monkeypatch):
-    """Races CPU calls as if they were on a GPU, and lets torch's kernel win."""
-
-    def race(key, x, trainable, ours, theirs):
-        with monkeypatch.context() as patch:
-            patch.setattr(log, "open_records", [])
-            torch.testing.assert_close(ours(), theirs())
-        return "it is faster"
-
-    monkeypatch.setattr(route, "_is_open", lambda x: selection.forced.name == selection.AUTO)
-    monkeypatch.setattr(gpu, "prefers_torch", race)
-
-
-@each_kind
-@pytest.mark.parametrize("use", [call, penalty])
-def test_torchs_kernel_as_a_candidate(kind, use, torch_wins):
-    """On a GPU this route is cuDNN, which by itself has no second derivative."""
-    shape = {} if "Cell" in kind else {"num_layers": 2, "bidirectional": True}
-    ours, stock = with_stock(kind, CPU, **shape)
-    x = sample(kind)
-    assert fastrnn.explain(ours, x).backends == {"torch"}
-    assert_all_close(trace(ours, (x,), use), trace(stock, (x,), use))
-
-
-def test_torchs_kernel_takes_lengths(torch_wins):
-    def use(module, x):
-        return module(x, lengths=[2, 0, 3])
-
-    layer, x = fastrnn.LSTM(INPUT, 4, bidirectional=True), sample("LSTM", 3, 3)
-    x[2:, 0] = x[:, 1] = torch.nan
-    with CPU.serves():
-        expected = trace(layer, (x,), use)
-    assert fastrnn.explain(layer, x, lengths=[2, 0, 3]).backends == {"torch"}
-    assert_all_close(trace(layer, (x,), use), expected)
 
 
 @each_target

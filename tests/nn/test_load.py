@@ -14,7 +14,7 @@ import torch
 from torch import distributed
 
 import fastrnn
-from fastrnn.backends import log
+from fastrnn.ops import log
 from tests.support import ROOT
 from tests.support.modules import any_module, assert_all_close, call, loss_of, sample, trace
 from tests.support.targets import CPU, TARGETS, threads

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 import fastrnn
 from fastrnn import ops
-from fastrnn.backends import log
+from fastrnn.ops import log
 from tests.support import kernels
 from tests.support.kernels import PairCase, RecurrenceCase
 from tests.support.modules import (

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrnn
-from fastrnn.ops.direct import REASON
+from fastrnn.ops.direct import ROUTE
 from tests.support.modules import (
     CELLS,
     INPUT,
@@ -32,7 +32,7 @@ def no_grad():
 def directly(module, *inputs):
     with CPU.serves() as choices:
         result = module(*inputs)
-    assert {choice.reason for choice in choices} == {REASON}
+    assert {choice.reason for choice in choices} == {ROUTE.reason}
     return result
 
 

@@ -1,6 +1,5 @@
 """Compares an op's values and gradients, on one back end, with the reference in float64."""
 
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,9 +7,11 @@ from hypothesis import strategies as st
 
 import fastrnn
 from fastrnn import ops
-from fastrnn.backends import log
-from fastrnn.calls.recurrence import SLOTS, Recurrence
+from fastrnn._torch_compat import unset_memory_as_nan
+from fastrnn.calls import Recurrence
+from fastrnn.calls.stack import SLOTS
 from fastrnn.cells import CELLS
+from fastrnn.ops import log
 
 # The largest error allowed, as a share of a tensor's largest value (or of 1, if that is smaller).
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
@@ -166,6 +167,10 @@ def manhattan_arguments(case):
     return [x, y.where(torch.rand(shape) < 0.8, x), _normal(case.dim), _normal()]
 
 
+def run_op(op, *arguments):
+    return op.run(op.kind.of(*arguments))
+
+
 def check_recurrence(case, backend, device="cpu", dtype=torch.float32):
     # Rounding near the kink of a ReLU flips whole gradients, so in 16 bits units keep to a side.
     sided = case.cell == "rnn_relu" and dtype.itemsize == 2
@@ -198,7 +203,7 @@ def check(op, arguments, case, backend, device, dtype, constant=()):
             ours[i] = argument.to(device)
 
     with fastrnn.backend("reference"):
-        expected = op(*exact)
+        expected = run_op(op, *exact)
     used = [i for i, output in enumerate(expected) if output is not None]
     if case.sparse_grads:
         used = [i for i in used if torch.rand(()) < 0.6] or used[:1]
@@ -207,12 +212,12 @@ def check(op, arguments, case, backend, device, dtype, constant=()):
     unused = sum(exact[i].nan_to_num().sum() * 0 for i in wanted)
     expected_grads = torch.autograd.grad(loss + unused, [exact[i] for i in wanted])
 
-    with nan_filled_buffers(), log.record() as choices, fastrnn.backend(backend):
-        outputs = op(*ours)
+    with unset_memory_as_nan(), log.record() as choices, fastrnn.backend(backend):
+        outputs = run_op(op, *ours)
         seeds = [_laid_out(seed.to(device), case) for seed in seeds]
         grads = torch.autograd.grad([outputs[i] for i in used], [ours[i] for i in wanted], seeds)
         with torch.no_grad():
-            inferred = op(*ours)
+            inferred = run_op(op, *ours)
     assert [choice.backend for choice in choices] == [backend] * 3
     for kind, places, results, references in (
         ("output", range(len(expected)), outputs, expected),
@@ -232,17 +237,6 @@ def assert_close(result, reference, tolerance, name="result"):
         error = (result.detach().cpu().double() - reference.detach().cpu()).abs().max()
         allowed = tolerance * max(1.0, reference.abs().max().item())
         assert error <= allowed, f"{name} is off by {error:.3g}; {allowed:.3g} is allowed"
-
-
-@contextmanager
-def nan_filled_buffers():
-    """torch fills fresh cell_state with NaN in this mode, so an element left unset shows."""
-    before = torch.are_deterministic_algorithms_enabled()
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch._C._set_deterministic_algorithms(before, warn_only=False)
 
 
 def _normal(*shape):

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import fastrnn
-from fastrnn.backends import log, native
+from fastrnn.backends import native
+from fastrnn.ops import log
 
 
 class Target(NamedTuple):

@@ -10,7 +10,7 @@ def test_the_batch_is_typical():
 
 
 def test_contenders_train_the_same_model(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr("fastrnn._torch_compat.cpu_has_bfloat16", lambda: False)
     config = tiny_config(**NO_DROPOUT)
     names = list(contenders(config=config))
     assert (names[0], names[1], names[-1]) == ("paper-style", "best stock", "fastrnn")

@@ -1,30 +1,63 @@
-"""Which back ends load here, and the designs that they offer."""
+"""The card, the back ends that load here, and the kernels that each lists in KERNELS."""
 
 import functools
 import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from fastrnn.backends.gpu.design import Design
+import torch
 
-MODULES = {"cuda": "fastrnn.backends.gpu.cuda", "triton": "fastrnn.backends.gpu.triton"}
+from fastrnn.calls import Problem
+
+BACKENDS = ("cuda", "triton")
+
+
+class KernelError(RuntimeError):
+    """A kernel could not be compiled or launched."""
+
+
+class Kernel(NamedTuple):
+    """One way to run an op. All share the layout of `saved`, so the two passes may differ."""
+
+    backend: str
+    name: str
+    op: str  # a Call's name
+    # (problem, batch, steps) -> a name for each piece of machine code that would run, or why none
+    binaries: Callable[[Problem, int, int], list[str] | str]
+    forward: Callable[..., None]  # as fastrnn.calls describes them
+    backward: Callable[..., None]
+    tier: int = 0  # it is tried only where no kernel of a lower tier is left
+
+
+class Card(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    processors: int
+    shared_bytes: int  # the most that one block may use
+
+
+def card(device: torch.device) -> Card | None:
+    if device.type != "cuda":
+        return None
+    found = torch.cuda.get_device_properties(device)
+    shared = getattr(found, "shared_memory_per_block_optin", 65536)  # ROCm has none
+    return Card(found.name, (found.major, found.minor), found.multi_processor_count, shared)
 
 
 @functools.cache
-def load(module: str) -> list[Design] | str:
-    """Return a back end's designs, or why it does not load."""
+def load(backend: str) -> list[Kernel] | str:
+    """Return a back end's kernels, in its order of preference, or why it does not load."""
     try:
-        return list(importlib.import_module(module).DESIGNS)
+        return list(importlib.import_module(f"{__package__}.{backend}").KERNELS)
     except Exception as error:  # one broken back end must leave the other usable
         return str(error) if isinstance(error, ImportError) else repr(error)
 
 
-def status() -> dict[str, str]:
-    """Say for "cuda" and "triton" whether it loads, or why not."""
-    report = {}
-    for backend, module in MODULES.items():
-        designs = load(module)
-        if isinstance(designs, str):
-            report[backend] = f"not available: {designs}"
-        else:
-            names = [design.name for design in designs if design.op == "recurrence"]
-            report[backend] = f"loads, with the designs {', '.join(names)}"
-    return report
+def offers(backend: str, problem: Problem, batch: int, steps: int) -> tuple[Any, list[str]]:
+    """Return the kernels that take a call, with their binaries, and why the others do not."""
+    kernels = load(backend)
+    if isinstance(kernels, str):
+        return {}, [kernels]
+    answers = {k: k.binaries(problem, batch, steps) for k in kernels if k.op == problem.op}
+    takers = {k: answer for k, answer in answers.items() if not isinstance(answer, str)}
+    return takers, [answer for answer in answers.values() if isinstance(answer, str)]

@@ -1,34 +1,84 @@
 """The part of a recurrent layer that is a few large GEMMs, around a back end's scan over time."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastrnn.backends.gpu.gemm import rnn_matmul
+from fastrnn._torch_compat import copy_all
+from fastrnn.backends.gpu.gemm import matmul
 from fastrnn.backends.gpu.tensors import dense, upload
 from fastrnn.backends.reference import real_steps
 from fastrnn.calls import Recurrence, Tensors, Weights
+from fastrnn.calls.stack import SLOTS
 
 # Gathering the real rows for the GEMMs pays if the input is this wide, and this much is padding.
 GATHER_WIDTH, GATHER_PADDING = 256, 0.25
 
 
-class Scan(NamedTuple):
-    """What both passes of a scan read. All is contiguous and on the device.
+class Scan:
+    """What both passes of a scan read. All is dense and on the device.
 
     Step t of sequence b is row `offsets[t] + b`, or `t * batch + b` without offsets.
     """
 
-    call: Recurrence  # for its sizes, flags and layout only
-    lengths: Tensor | None  # int64 (batch,), given for packed input too; may be out of range
-    offsets: Tensor | None  # int64 (steps,), for packed input, which has no padding rows
-    resets: Tensor | None
-    input_mask: Tensor | None
-    zone_mask: Tensor | None
-    weights: list[Weights]  # the matrices in x's dtype; the vectors in that or all in float32
+    def __init__(self, call: Recurrence) -> None:
+        x, lengths, offsets = call.x, call.lengths, None
+        self.call, self.problem = call, call.problem()  # the fields of a Problem
+        self.tf32: bool = self.problem[4]
+        self.real = None  # the rows that the GEMMs take, if not all
+        if call.batch_sizes is not None:
+            sizes = np.array(call.batch_sizes.tolist(), np.int64)
+            ends = (-sizes).searchsorted(-np.arange(call.batch))
+            gap = call.batch % 2  # keeps the offsets aligned to 16 bytes
+            both = np.concatenate([ends, ends[:gap], sizes.cumsum() - sizes])
+            uploaded = upload(torch.from_numpy(both), x.device)
+            lengths, offsets = uploaded[: call.batch], uploaded[call.batch + gap :]
+        elif lengths is not None:
+            if lengths.is_cpu and call.input_size >= GATHER_WIDTH:
+                rows = np.flatnonzero(np.arange(call.steps)[:, None] < np.array(lengths.tolist()))
+                if 0 < len(rows) <= (1 - GATHER_PADDING) * call.rows:
+                    self.real = upload(torch.from_numpy(rows), x.device)
+            lengths = upload(lengths, x.device)
+        # The lengths are int64, given for packed input too, and may be out of range.
+        self.tensors = lengths, offsets, call.resets, call.input_mask, call.zone_mask
+        if lengths is not None or call.options:
+            self.tensors = tuple(dense(*self.tensors))
+        self.lengths, self.offsets, _, self.input_mask, _ = self.tensors
+        self._take_weights(x, call.weights)
+
+    def _take_weights(self, x: Tensor, given: Sequence[Weights]) -> None:
+        """The matrices get x's dtype, and the vectors that or all float32."""
+        self.vector_dtype = x.dtype
+        for w in given if x.dtype != torch.float32 else ():
+            for t in w[2:]:
+                if t is not None and t.dtype == torch.float32 and t.dim() == 1:
+                    self.vector_dtype = t.dtype
+        first = given[0].w_ih  # stacked over the directions, if it is copied anyway
+        stack = None if first.dtype == x.dtype else x.new_empty(len(given), *first.shape)
+        self.weights, self.w_ih, copies, sources = [], [], [], []
+        for d, w in enumerate(given):
+            own: list[Any] = list(w)
+            for i, t in enumerate(w):
+                if t is None:
+                    continue
+                dtype = x.dtype if t.dim() == 2 else self.vector_dtype
+                if i == 0 and stack is not None:
+                    own[i] = stack[d]
+                elif t.dtype != dtype or (i and (t.data_ptr() % 16 or not t.is_contiguous())):
+                    own[i] = x.new_empty(t.shape, dtype=dtype)
+                else:
+                    continue
+                copies.append(own[i])
+                sources.append(t)
+            self.weights.append(Weights(*own) if copies else w)
+            self.w_ih.append(own[0])
+        if copies:
+            copy_all(copies, sources)
+        if stack is not None:
+            self.w_ih = [stack.flatten(0, 1)]
 
 
 class Forward(NamedTuple):
@@ -63,175 +113,102 @@ class Backward(NamedTuple):
     d_vectors: Tensor | None
 
 
-def _places(call: Recurrence) -> tuple[Tensor | None, Tensor | None]:
-    """Return a Scan's lengths and offsets."""
-    if call.batch_sizes is None:
-        return None if call.lengths is None else upload(call.lengths, call.x.device), None
-    sizes = np.array(call.batch_sizes.tolist(), np.int64)
-    lengths = np.searchsorted(-sizes, -np.arange(call.batch))
-    gap = call.batch % 2  # keeps the offsets aligned to 16 bytes
-    both = np.concatenate([lengths, lengths[:gap], sizes.cumsum() - sizes])
-    uploaded = upload(torch.from_numpy(both), call.x.device)
-    return uploaded[: call.batch], uploaded[call.batch + gap :]
-
-
-def _weights(call: Recurrence) -> tuple[list[Weights], list[Tensor]]:
-    """Return a Scan's weights, and W_ih: stacked over the directions if it is copied anyway."""
-    x = call.x
-    kinds = {t.dtype for w in call.weights for t in w if t is not None and t.dim() == 1}
-    vector_dtype = torch.float32 if torch.float32 in kinds else x.dtype
-    copies: list[Tensor] = []
-    sources: list[Tensor] = []
-
-    def ready(t: Tensor | None, into: Tensor | None = None) -> Tensor | None:
-        if t is None:
-            return None
-        dtype = x.dtype if t.dim() == 2 else vector_dtype
-        if into is None and t.dtype == dtype and t.is_contiguous():
-            return t
-        if t.dim() == 1:
-            return dense(t, dtype)
-        copies.append(x.new_empty(t.shape) if into is None else into)
-        sources.append(t)
-        return copies[-1]
-
-    first = call.weights[0].w_ih
-    stack = None if first.dtype == x.dtype else x.new_empty(call.directions, *first.shape)
-    weights = [
-        Weights._make([ready(w.w_ih, None if stack is None else stack[d]), *map(ready, w[1:])])
-        for d, w in enumerate(call.weights)
-    ]
-    if copies:
-        torch._foreach_copy_(copies, sources)  # one launch
-    return weights, [w.w_ih for w in weights] if stack is None else [stack.flatten(0, 1)]
-
-
-def _scan(call: Recurrence) -> tuple[Scan, list[Tensor]]:
-    weights, w_ih = _weights(call)
-    masks = dense(call.resets), dense(call.input_mask), dense(call.zone_mask)
-    return Scan(call, *_places(call), *masks, weights), w_ih
-
-
-def _gathered_rows(call: Recurrence) -> Tensor | None:
-    """Return the real rows, if the host knows them and the GEMMs should take only those."""
-    if call.lengths is None or not call.lengths.is_cpu or call.input_size < GATHER_WIDTH:
-        return None
-    rows = np.flatnonzero(np.arange(call.steps)[:, None] < np.array(call.lengths.tolist()))
-    if not 0 < len(rows) <= (1 - GATHER_PADDING) * call.rows:
-        return None
-    return upload(torch.from_numpy(rows), call.x.device)
-
-
-def _blocks(per_row: Tensor, count: int) -> tuple[Tensor, ...]:
-    """Cut (rows, ...) into `count` matrices side by side."""
-    matrix = per_row.flatten(1)
-    return (matrix,) if count == 1 else matrix.chunk(count, 1)
-
-
-def _project(call: Recurrence, w_ih: list[Tensor]) -> Tensor:
-    x, real = call.x.reshape(call.rows, call.input_size), _gathered_rows(call)
-    shape = call.directions, call.cell.gates * call.hidden
+def forward(kernel: Callable[[Scan, Forward], None], call: Recurrence, outputs: Tensors) -> None:
+    scan, x = Scan(call), call.x.reshape(call.rows, call.input_size)
+    w_ih, real, shape = scan.w_ih, scan.real, (call.directions, call.cell.gates * call.hidden)
     if real is not None:
         x = x.index_select(0, real)
     projected = x.new_empty(x.shape[0], *shape)
-    for w, block in zip(w_ih, _blocks(projected, len(w_ih)), strict=True):
-        rnn_matmul(x, w.T, block)
-    if real is None:
-        return projected
-    return x.new_zeros(call.rows, *shape).index_copy_(0, real, projected)
-
-
-def forward(kernel: Callable[[Scan, Forward], None], call: Recurrence, outputs: Tensors) -> None:
-    scan, w_ih = _scan(call)
-    kernel(scan, Forward(_project(call, w_ih), dense(call.h0), dense(call.c0), *outputs))  # type: ignore[arg-type]
+    for w, block in zip(w_ih, projected.flatten(1).chunk(len(w_ih), 1), strict=True):
+        matmul(x, w.T, block, scan.tf32)
+    if real is not None:
+        projected = x.new_zeros(call.rows, *shape).index_copy_(0, real, projected)
+    kernel(scan, Forward(projected, *dense(call.h0, call.c0), *outputs))  # type: ignore[arg-type]
 
 
 def backward(
     kernel: Callable[[Scan, Backward], None],
     call: Recurrence,
-    saved: Tensor,
+    saved: Any,
     d_outputs: Tensors,
     d_inputs: Tensors,
 ) -> None:
-    (scan, w_ih), cell = _scan(call), call.cell
-    gate_rows = cell.gates * call.hidden
-
-    def per_row(size: int) -> Tensor:
-        return saved.new_empty(call.rows, call.directions, size)
-
-    d_projected = per_row(gate_rows)
-    d_recurrent = d_projected if cell.additive and not call.layer_norm else per_row(gate_rows)
-    link = per_row(call.hidden) if call.projected or cell.direct_gates < cell.gates else None
-    d_new_h = per_row(call.width) if call.projected else None
+    scan, cell = Scan(call), call.cell
+    gate_rows, lead, new = cell.gates * call.hidden, (call.rows, call.directions), saved.new_empty
+    d_projected = new(*lead, gate_rows)
+    d_recurrent = d_projected if cell.additive and not call.layer_norm else new(*lead, gate_rows)
+    link = new(*lead, call.hidden) if call.projected or cell.direct_gates < cell.gates else None
+    d_new_h = new(*lead, call.width) if call.projected else None
     d_vectors = None
     if call.layer_norm:
         size = 4 * gate_rows + 2 * call.hidden
         d_vectors = saved.new_zeros(call.directions, call.batch, size, dtype=torch.float32)
     results = *d_inputs[1:3], d_projected, d_recurrent, link, d_new_h, d_vectors
-    job = Backward._make([saved.contiguous(), *map(dense, d_outputs), *results])
+    job = Backward(*dense(saved, *d_outputs), *results)  # type: ignore[arg-type]
     kernel(scan, job)
-    grads = call.by_direction(d_inputs[call.first_weight :])
-    _matrix_grads(scan, job, w_ih, d_inputs[0], grads)
-    _vector_grads(call, job, grads)
+    grads = [*d_inputs[call.first_weight :], *[None] * SLOTS]
+    by_direction = [grads[:SLOTS], grads[SLOTS : 2 * SLOTS]][: call.directions]
+    _matrix_grads(scan, job, d_inputs[0], by_direction)
+    _vector_grads(call, job, by_direction)
 
 
-def _matrix_grads(
-    scan: Scan, job: Backward, w_ih: list[Tensor], d_x: Tensor | None, grads: list[Weights]
-) -> None:
-    call, real = scan.call, _gathered_rows(scan.call)
-    direct_rows = call.cell.direct_gates * call.hidden
-    padding = None
-    if real is None and call.lengths is not None and scan.lengths is not None:
+def _matrix_grads(scan: Scan, job: Backward, d_x: Tensor | None, grads: list[list[Any]]) -> None:
+    call, w_ih, real, tf32, padding = scan.call, scan.w_ih, scan.real, scan.tf32, None
+    d_projected, d_recurrent, link = job.d_projected, job.d_recurrent, job.link
+    if real is not None:
+        d_projected, link = d_projected[real], link if link is None else link[real]
+        d_recurrent = d_projected if job.d_recurrent is job.d_projected else d_recurrent[real]
+    elif call.lengths is not None and scan.lengths is not None:
         padding = ~real_steps(scan.lengths, call.steps, call.x.device).T.reshape(-1, 1)
 
-    def taken(rows: Tensor) -> Tensor:
-        return rows if real is None else rows.index_select(0, real)
+    def real_rows(rows: Tensor) -> Tensor:  # 0 * NaN in the padding would be NaN
+        return rows[real] if padding is None else rows.masked_fill(padding, 0)
 
-    def cleaned(rows: Tensor) -> Tensor:  # 0 * NaN in the padding would be NaN
-        return taken(rows) if padding is None else rows.masked_fill(padding, 0)
-
-    d_projected = taken(job.d_projected)
-    d_recurrent = d_projected if job.d_recurrent is job.d_projected else taken(job.d_recurrent)
     if d_x is not None:
         d_x = d_x.view(call.rows, call.input_size)
-        total = d_x if real is None else d_x.new_empty(len(real), call.input_size)
-        for i, block in enumerate(_blocks(d_projected, len(w_ih))):
-            rnn_matmul(block, w_ih[i], total, add=i > 0)
+        total = d_x if real is None else d_x.new_empty(real.shape[0], call.input_size)
+        for i, block in enumerate(d_projected.flatten(1).chunk(len(w_ih), 1)):
+            matmul(block, w_ih[i], total, tf32, add=i > 0)
         if real is not None:
             d_x.zero_().index_copy_(0, real, total)
-    if any(g.w_ih is not None for g in grads):
-        x = cleaned(call.x.reshape(call.rows, call.input_size))
-        for d, g in enumerate(grads):
-            rnn_matmul(d_projected[:, d].T, x, g.w_ih)
+    if grads[0][0] is not None or grads[-1][0] is not None:
+        x = call.x.reshape(call.rows, call.input_size)
+        x = x if call.lengths is None else real_rows(x)
+        for d, (d_w_ih, *_) in enumerate(grads):
+            matmul(d_projected[:, d].T, x, d_w_ih, tf32)
         del x
-    layout = call.layout
-    for d, g in enumerate(grads):
-        if g.w_hh is not None:
-            h, dr = job.saved[d, :, layout.h : layout.u], d_recurrent[:, d].T
+    direct_rows = call.cell.direct_gates * call.hidden
+    for d, (_, d_w_hh, _, _, d_w_hr, *_) in enumerate(grads):
+        if d_w_hh is not None:
+            h, dr = job.saved[d, :, call.layout[0] : call.layout[1]], d_recurrent[:, d].T
             if scan.input_mask is not None:
                 h = h * scan.input_mask[d, _sequence_of_row(scan)]
-            if direct_rows < len(dr) and job.link is not None:
-                rnn_matmul(dr[:direct_rows], cleaned(h), g.w_hh[:direct_rows])
-                rnn_matmul(dr[direct_rows:], taken(job.link[:, d]), g.w_hh[direct_rows:])
-            else:
-                rnn_matmul(dr, cleaned(h), g.w_hh)
+            h = h if call.lengths is None else real_rows(h)
+            if direct_rows < dr.shape[0] and link is not None:
+                matmul(dr[direct_rows:], link[:, d], d_w_hh[direct_rows:], tf32)
+                dr, d_w_hh = dr[:direct_rows], d_w_hh[:direct_rows]
+            matmul(dr, h, d_w_hh, tf32)
         if job.link is not None and job.d_new_h is not None:
-            rnn_matmul(job.d_new_h[:, d].T, job.link[:, d], g.w_hr)
+            matmul(job.d_new_h[:, d].T, job.link[:, d], d_w_hr, tf32)
 
 
-def _vector_grads(call: Recurrence, job: Backward, grads: list[Weights]) -> None:
-    wanted = [(g.b_ih, g.b_hh, g.gain_ih, g.gain_hh, g.gain_c, g.bias_c) for g in grads]
-    places = [(d, i) for d, own in enumerate(wanted) for i, t in enumerate(own) if t is not None]
-    if not places:
-        return
-    if job.d_vectors is not None:
-        sizes = [call.cell.gates * call.hidden] * 4 + [call.hidden] * 2
-        sums = list(job.d_vectors.sum(1, dtype=torch.float32).split(sizes, 1))
-    else:
-        sums = [job.d_projected.sum(0, dtype=torch.float32)] * 2
-        if job.d_recurrent is not job.d_projected:
-            sums[1] = job.d_recurrent.sum(0, dtype=torch.float32)
-    torch._foreach_copy_([wanted[d][i] for d, i in places], [sums[i][d] for d, i in places])  # type: ignore[misc]
+def _vector_grads(call: Recurrence, job: Backward, grads: list[list[Any]]) -> None:
+    targets, sources, sums = [], [], list[Tensor]()
+    for d, own in enumerate(grads):
+        for i, target in enumerate(own[2:4] + own[5:]):  # as d_vectors orders them
+            if target is None:
+                continue
+            if not sums and job.d_vectors is not None:
+                sizes = [call.cell.gates * call.hidden] * 4 + [call.hidden] * 2
+                sums = list(job.d_vectors.sum(1).split_with_sizes(sizes, 1))
+            elif not sums:
+                sums = [job.d_projected.sum(0, dtype=torch.float32)] * 2
+                if job.d_recurrent is not job.d_projected:
+                    sums[1] = job.d_recurrent.sum(0, dtype=torch.float32)
+            targets.append(target)
+            sources.append(sums[i][d])
+    if targets:
+        copy_all(targets, sources)
 
 
 def _sequence_of_row(scan: Scan) -> Tensor:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedTokenizerBase
 
+from fastrnn._torch_compat import tree_map_only
 from fastrnn.models import PairModel
 from fastrnn.models.packing import Packing
 from fastrnn.training.data.pairs import Pairs

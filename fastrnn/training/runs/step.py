@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fastrnn import _torch_compat as compat
 from fastrnn.models import PairModel
 from fastrnn.training.data.tokens import Tokens, send
 from fastrnn.training.settings import Settings
@@ -16,7 +17,7 @@ def prefers_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies bf16 natively."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return compat.cpu_has_bfloat16()
 
 
 def parameter_groups(model: nn.Module, settings: Settings) -> list[dict]:
@@ -87,7 +88,7 @@ class Step:
             torch.compiler.cudagraph_mark_step_begin()
         with (
             torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
-            nullcontext() if graph is None else torch._dynamo.config.patch(allow_rnn=True),
+            nullcontext() if graph is None else compat.allow_rnn(),
         ):
             logits = (self.eager if graph is None else graph)(*batch).float()
         loss = F.binary_cross_entropy_with_logits(logits, target, reduction="sum") * counts

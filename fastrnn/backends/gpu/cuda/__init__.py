@@ -4,31 +4,37 @@ from functools import partial
 
 from fastrnn.backends.gpu import pooling as around_pooling
 from fastrnn.backends.gpu import recurrence as around_scan
-from fastrnn.backends.gpu.cuda import manhattan, pooling, recurrence
-from fastrnn.backends.gpu.cuda.device import refuses_device
-from fastrnn.backends.gpu.cuda.plan import Kind
-from fastrnn.backends.gpu.design import Design
+from fastrnn.backends.gpu.catalog import Kernel
+from fastrnn.backends.gpu.cuda import device, pair_ops, recurrence
+from fastrnn.backends.gpu.cuda.plan import Algorithm
 
-DESIGNS = [
+KERNELS = [
     *(
-        Design(
+        Kernel(
             "cuda",
-            kind.name.lower(),
+            algorithm.name.lower(),
             "recurrence",
-            partial(recurrence.refuses, kind),
-            partial(around_scan.forward, partial(recurrence.forward, kind)),
-            partial(around_scan.backward, partial(recurrence.backward, kind)),
-            batches=(3, 64, 256),  # the plan, and with it the kernel, changes with the batch
+            partial(recurrence.binaries, algorithm),
+            partial(around_scan.forward, partial(recurrence.launch, algorithm, False)),
+            partial(around_scan.backward, partial(recurrence.launch, algorithm, True)),
+            tier=algorithm == Algorithm.PHASED,
         )
-        for kind in Kind
+        for algorithm in Algorithm
     ),
-    Design(
+    Kernel(
         "cuda",
         "pooling",
         "pooling",
-        refuses_device,
-        partial(around_pooling.forward, pooling.forward),
-        partial(around_pooling.backward, pooling.backward),
+        device.one_binary,
+        partial(around_pooling.forward, partial(pair_ops.pooling, "pooling_forward")),
+        partial(around_pooling.backward, partial(pair_ops.pooling, "pooling_backward")),
     ),
-    Design("cuda", "manhattan", "manhattan", refuses_device, manhattan.forward, manhattan.backward),
+    Kernel(
+        "cuda",
+        "manhattan",
+        "manhattan",
+        device.one_binary,
+        pair_ops.head_forward,
+        pair_ops.head_backward,
+    ),
 ]

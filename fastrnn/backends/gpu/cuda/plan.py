@@ -4,7 +4,6 @@ The batch is cut into tiles. One tile in one direction is run by a group of bloc
 has a slice of the hidden units. The fields match `Plan` in csrc/cuda/jobs.h.
 """
 
-import functools
 from collections.abc import Iterator
 from enum import IntEnum
 from itertools import accumulate, product
@@ -24,12 +23,12 @@ from fastrnn.cells import Cell
 
 _COUNTER_BYTES = 128
 _HEADER_BYTES = 128  # of shared memory, before the biases
-_HELD_TILES, _HELD_CHUNKS = 3, 4  # what a warp of the block design keeps in registers
+_HELD_TILES, _HELD_CHUNKS = 3, 4  # what a warp of the block algorithm keeps in registers
 _MOST_ROWS = 256
 
 
-class Kind(IntEnum):
-    """The designs, in order of preference. docs/cuda.md describes them."""
+class Algorithm(IntEnum):
+    """In order of preference. docs/cuda.md describes them."""
 
     BLOCK = 0
     GRID = 1
@@ -37,7 +36,7 @@ class Kind(IntEnum):
     PHASED = 3
 
 
-class Card(NamedTuple):
+class Limits(NamedTuple):
     blocks: int  # that can wait for each other
     shared_bytes: int  # for each
 
@@ -59,7 +58,7 @@ class Shape(NamedTuple):
 
     @property
     def scratch(self) -> int:
-        """The floats that the phased design needs for a sequence."""
+        """The floats that the phased algorithm needs for a sequence."""
         return self.width + (2 + 2 * self.cell.gates + self.cell.keeps) * self.hidden
 
 
@@ -85,31 +84,30 @@ class Plan(NamedTuple):
     workspace: int  # bytes
 
 
-@functools.lru_cache(maxsize=4096)
-def make_plan(kind: Kind, shape: Shape, card: Card, backward: bool) -> Plan | str:
+def make_plan(algorithm: Algorithm, shape: Shape, card: Limits, backward: bool) -> Plan | str:
     """Return the plan that should be fastest, or why there is none."""
     cell = shape.cell
-    if kind != Kind.PHASED and (
+    if algorithm != Algorithm.PHASED and (
         shape.projected or shape.layer_norm or cell.direct_gates < cell.gates
     ):
         return "it has one phase a step, and a projection, a norm or Cho's GRU needs more"
-    if kind == Kind.BLOCK and shape.exact:
+    if algorithm == Algorithm.BLOCK and shape.exact:
         return "it has no registers to spare for float32 without TF32"
-    best = min(splits(kind, shape, card, backward), default=None)
+    best = min(splits(algorithm, shape, card, backward), default=None)
     if best is None:
         return f"a hidden size of {shape.hidden} does not fit it on this card"
-    return lay_out(kind, shape, best)
+    return lay_out(algorithm, shape, best)
 
 
-def splits(kind: Kind, shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
-    """Yield every way to run the design that fits the card."""
-    if kind == Kind.BLOCK:
+def splits(algorithm: Algorithm, shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
+    """Yield every way to run the algorithm that fits the card."""
+    if algorithm == Algorithm.BLOCK:
         ways = _block(shape, card, backward)
-    elif kind == Kind.PHASED:
+    elif algorithm == Algorithm.PHASED:
         ways = _phased(shape, card, backward)
     else:
-        ways = _grid(shape, card, backward, persistent=kind == Kind.GRID)
-    return (way for way in ways if _shared(kind, shape, way)[-1] <= card.shared_bytes)
+        ways = _grid(shape, card, backward, persistent=algorithm == Algorithm.GRID)
+    return (way for way in ways if _shared(algorithm, shape, way)[-1] <= card.shared_bytes)
 
 
 def _fused_size(shape: Shape, units: int, parts: int, backward: bool) -> tuple[int, int]:
@@ -120,7 +118,7 @@ def _fused_size(shape: Shape, units: int, parts: int, backward: bool) -> tuple[i
     return count(gates * units, 16), shape.chunks(shape.hidden)
 
 
-def _block(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+def _block(shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
     tiles, chunks = _fused_size(shape, shape.hidden, 1, backward)
     folds = min(WARPS // count(tiles, _HELD_TILES), count(chunks, _HELD_CHUNKS))
     # The product takes as long for one sequence as for eight, and the cell does not.
@@ -130,7 +128,7 @@ def _block(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
         yield Split(0, rows, count(shape.batch, rows), 1, False, main, units=shape.hidden)
 
 
-def _slicings(hidden: int, card: Card) -> Iterator[tuple[int, int]]:
+def _slicings(hidden: int, card: Limits) -> Iterator[tuple[int, int]]:
     """Yield the units of a slice and of a thread."""
     for vector in (1, 4) if hidden % 4 == 0 else (1,):
         sizes = {count(hidden, n * vector) * vector for n in range(1, card.blocks + 1)}
@@ -139,7 +137,7 @@ def _slicings(hidden: int, card: Card) -> Iterator[tuple[int, int]]:
                 yield units, vector
 
 
-def _grid(shape: Shape, card: Card, backward: bool, persistent: bool) -> Iterator[Split]:
+def _grid(shape: Shape, card: Limits, backward: bool, persistent: bool) -> Iterator[Split]:
     teams = (1, 2, 4) if backward and persistent else (1,)
     for (units, vector), parts in product(_slicings(shape.hidden, card), teams):
         slices = count(shape.hidden, units * parts) * parts
@@ -162,7 +160,7 @@ def _grid(shape: Shape, card: Card, backward: bool, persistent: bool) -> Iterato
                     yield Split(cycles, rows, groups, slices, resident, main, units, vector, parts)
 
 
-def _phased(shape: Shape, card: Card, backward: bool) -> Iterator[Split]:
+def _phased(shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
     cell, hidden = shape.cell, shape.hidden
     matrices = [(cell.direct_gates * hidden, shape.width)]
     if shape.projected or cell.direct_gates < cell.gates:
@@ -192,34 +190,34 @@ def _offsets(*sizes: int) -> list[int]:
     return list(accumulate(count(size, 128) * 128 for size in sizes))
 
 
-def _shared(kind: Kind, shape: Shape, split: Split) -> list[int]:
+def _shared(algorithm: Algorithm, shape: Shape, split: Split) -> list[int]:
     """Return where the sums, the operand and the weights start in shared memory, and its size."""
     main = split.main
-    if kind == Kind.PHASED:
+    if algorithm == Algorithm.PHASED:
         scratch = count(split.rows, split.slices) * shape.scratch * 4
         return _offsets(_HEADER_BYTES, scratch * split.resident, 0, 0)
     operand, weights = 0, (main.weight_bytes + FRAGMENT_BYTES) * split.resident
-    if kind == Kind.BLOCK:
+    if algorithm == Algorithm.BLOCK:
         operand = main.chunks * FRAGMENT_BYTES
         weights = WARPS * _HELD_TILES * max(main.chunk_share - _HELD_CHUNKS, 0) * FRAGMENT_BYTES
     biases = 2 * shape.cell.gates * split.units * 4
     return _offsets(_HEADER_BYTES + biases, main.sum_bytes(split.rows), operand, weights)
 
 
-def lay_out(kind: Kind, shape: Shape, split: Split) -> Plan:
+def lay_out(algorithm: Algorithm, shape: Shape, split: Split) -> Plan:
     main, second, rows = split.main, split.second, split.rows
     tiles = count(shape.batch, rows)
     groups, operand_chunks = tiles * shape.directions, main.chunks * split.parts
     per_chunk = groups * count(rows, 16) * FRAGMENT_BYTES
-    if kind == Kind.PHASED:
+    if algorithm == Algorithm.PHASED:
         counters, buffers, slices = groups, 1, 1
         sums = groups * max(main.sum_bytes(rows), second.sum_bytes(rows))
         state = shape.scratch
     else:
-        counters, slices = groups * (split.slices + 1) * (kind == Kind.GRID), split.slices
-        buffers = 0 if kind == Kind.BLOCK else 2
+        counters, slices = groups * (split.slices + 1) * (algorithm == Algorithm.GRID), split.slices
+        buffers = 0 if algorithm == Algorithm.BLOCK else 2
         sums = groups * slices * split.parts * THREADS * split.vector * 4 * (split.parts > 1)
-        state = 2 * shape.hidden * (kind == Kind.STEP)
+        state = 2 * shape.hidden * (algorithm == Algorithm.STEP)
     operand, second_operand, zeroed, second_fragments, sums_at, state_at, size = _offsets(
         counters * _COUNTER_BYTES,
         buffers * operand_chunks * per_chunk,
@@ -229,9 +227,9 @@ def lay_out(kind: Kind, shape: Shape, split: Split) -> Plan:
         sums,
         shape.directions * shape.batch * state * 4 * (not split.resident),
     )
-    shared = _shared(kind, shape, split)
+    shared = _shared(algorithm, shape, split)
     fields = (
-        *(int(kind), split.vector, rows, tiles, split.groups, split.slices),
+        *(int(algorithm), split.vector, rows, tiles, split.groups, split.slices),
         *(split.units, split.parts, split.resident, *shared),
         *(zeroed, sums_at, state_at, state),
         *(*main, zeroed, operand, operand_chunks),

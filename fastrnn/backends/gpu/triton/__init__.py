@@ -3,6 +3,6 @@
 from fastrnn.backends.gpu.triton import manhattan, pooling, recurrence
 from fastrnn.backends.gpu.triton.launch import INTERPRETED
 
-DESIGNS = [*recurrence.DESIGNS, pooling.DESIGN, manhattan.DESIGN]
+KERNELS = [*recurrence.KERNELS, pooling.KERNEL, manhattan.KERNEL]
 
-__all__ = ["DESIGNS", "INTERPRETED"]
+__all__ = ["KERNELS", "INTERPRETED"]

@@ -6,7 +6,8 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr, tensor
 
-from fastrnn.backends.gpu.design import Design
+from fastrnn.backends.gpu.catalog import Kernel
+from fastrnn.backends.gpu.tensors import dense
 from fastrnn.backends.gpu.triton import launch
 from fastrnn.backends.gpu.triton.arithmetic import read
 from fastrnn.calls import Manhattan, Tensors
@@ -87,14 +88,13 @@ def head_grad(
         t = start + tl.arange(0, STEPS)[:, None]
         difference, at, mask = _difference(x, y, b, t, feature, steps, DIM)
         grad = slope * ((difference > 0).to(tl.float32) - (difference < 0).to(tl.float32))
-        if d_x is not None:
-            tl.store(d_x + at, -grad, mask)
-        if d_y is not None:
-            tl.store(d_y + at, grad, mask)
+        tl.store(d_x + at, -grad, mask)
+        tl.store(d_y + at, grad, mask)
 
 
 def _inputs(call: Manhattan) -> list[Tensor]:
-    return [t.contiguous() for t in (call.x, call.y, call.weight)]
+    dtype = torch.promote_types(call.weight.dtype, call.bias.dtype)
+    return dense(call.x, call.y, call.weight.to(dtype), call.bias.to(dtype))
 
 
 def _sizes(call: Manhattan) -> tuple[int, int, int, int]:
@@ -103,15 +103,17 @@ def _sizes(call: Manhattan) -> tuple[int, int, int, int]:
 
 
 def _forward(call: Manhattan, outputs: Tensors) -> None:
-    launch.launch(head, (call.batch,), *_inputs(call), call.bias, outputs[0], *_sizes(call))
+    launch.launch(head, call.batch, call.x.get_device(), *_inputs(call), outputs[0], *_sizes(call))
 
 
 def _backward(call: Manhattan, _: Tensor | None, d_outputs: Tensors, d_inputs: Tensors) -> None:
     d_x, d_y, d_weight, d_bias = d_inputs
-    d_logits = call.x.new_zeros(call.batch) if d_outputs[0] is None else d_outputs[0].contiguous()
+    # Scratch memory and zeros in the place of what is missing keep this to one binary.
+    d_x, d_y = (call.x.new_empty(call.x.shape) if grad is None else grad for grad in (d_x, d_y))
+    (d_logits,) = dense(call.x.new_zeros(call.batch) if d_outputs[0] is None else d_outputs[0])
     shares, sizes = call.x.new_empty(call.batch, call.dim, dtype=torch.float32), _sizes(call)
-    grid = (call.batch * launch.cdiv(call.dim, sizes[-1]),)
-    launch.launch(head_grad, grid, *_inputs(call), d_logits, d_x, d_y, shares, *sizes)
+    place = call.batch * launch.cdiv(call.dim, sizes[-1]), call.x.get_device()
+    launch.launch(head_grad, *place, *_inputs(call)[:3], d_logits, d_x, d_y, shares, *sizes)
     for grad, parts in ((d_weight, shares), (d_bias, d_logits)):
         if grad is not None and grad.dtype == torch.float32:
             torch.sum(parts, 0, dtype=torch.float32, out=grad)
@@ -119,4 +121,4 @@ def _backward(call: Manhattan, _: Tensor | None, d_outputs: Tensors, d_inputs: T
             grad.copy_(parts.sum(0, dtype=torch.float32))
 
 
-DESIGN = Design("triton", "tiled", "manhattan", launch.refuses, _forward, _backward)
+KERNEL = Kernel("triton", "tiled", "manhattan", launch.one_binary, _forward, _backward)

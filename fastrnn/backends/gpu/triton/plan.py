@@ -1,26 +1,14 @@
 """What a scan is compiled for: the layer's sizes and the tiling, but not the steps or the batch."""
 
-import functools
 import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastrnn.backends.gpu.triton.cells import ARITHMETIC
 from fastrnn.backends.gpu.triton.launch import block, cdiv
-from fastrnn.calls.recurrence import SavedLayout
+from fastrnn.calls import Problem
+from fastrnn.calls.recurrence import SavedLayout, saved_layout
 from fastrnn.cells import CELLS
-
-
-class Layer(NamedTuple):
-    cell: str
-    hidden: int
-    width: int
-    directions: int
-    projected: bool
-    layer_norm: bool
-    zoneout: bool
-    layout: SavedLayout
-    precision: str  # of a float32 dot
 
 
 class Tiling(NamedTuple):
@@ -53,15 +41,18 @@ class Plan:
 
     spins = 1 << 24  # reads of a barrier's counter before giving up: several seconds
 
-    def __init__(self, layer: Layer, tiling: Tiling, backward: bool) -> None:
+    def __init__(self, layer: Problem, tiling: Tiling, backward: bool) -> None:
         cell, hidden, width = CELLS[layer.cell], layer.hidden, layer.width
-        _, self.hidden, self.width, self.directions = layer[:4]
-        self.projected, self.layer_norm, self.zoneout, self.saved, self.precision = layer[4:]
+        self.hidden, self.width, self.directions = hidden, width, layer.directions
+        self.projected, self.layer_norm = layer.projected, "layer_norm" in layer.options
+        self.zoneout = any(option.startswith("zoneout") for option in layer.options)
+        self.saved = SavedLayout(*saved_layout(cell, hidden, width, self.layer_norm))
+        self.precision = "tf32" if layer.tf32 else "ieee"  # of a float32 dot
         self.sequences, self.units, self.warps, self.chunk, self.hold, self.stepwise = tiling
         self.cell, self.arithmetic = cell, ARITHMETIC[layer.cell]
         self.gate_rows, self.direct_rows = cell.gates * hidden, cell.direct_gates * hidden
         self.link_gemm = cell.direct_gates < cell.gates
-        self.link_norm = layer.layer_norm and (self.link_gemm or cell.cell_state)
+        self.link_norm = self.layer_norm and (self.link_gemm or cell.cell_state)
         self.link_hat = self.saved.r_hat + self.direct_rows if self.link_gemm else self.saved.u_hat
         self.slices = cdiv(max(hidden, width), tiling.units)
         self.slice_block = block(self.slices, 1)
@@ -73,7 +64,7 @@ class Plan:
         self.stages = 2 if self.whole else 1
         # Norms in a step: x's groups and those of r's direct gates, and then the link's.
         self.groups = sum(1 + (n > cell.norm_split) for n in (cell.gates, cell.direct_gates))
-        exchanges = layer.layer_norm + self.link_gemm + self.link_norm + layer.projected
+        exchanges = self.layer_norm + self.link_gemm + self.link_norm + layer.projected
         self.passes = 1 + exchanges + backward
 
         def matrix(first: int, blocks: int, rows: int, columns: int) -> Matrix:
@@ -95,6 +86,3 @@ class Plan:
 
     def __repr__(self) -> str:
         return self._name
-
-
-plan = functools.lru_cache(1024)(Plan)

@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from fastrnn.backends.gpu import pooling as driver
-from fastrnn.backends.gpu.design import Design
+from fastrnn.backends.gpu.catalog import Kernel
 from fastrnn.backends.gpu.triton import launch
 from fastrnn.backends.gpu.triton.arithmetic import clamp_length, read, tanh, when
 
@@ -79,14 +79,10 @@ def pool_grad(job: tl.tuple, grads: tensor, kept: tensor, steps: tensor, DIM: co
     for start in range(0, DIM, FEATURES):
         feature = start + tl.arange(0, FEATURES)[None, :]
         at, inside = row * DIM + feature, feature < DIM
-        d_pooled = tl.zeros((1, FEATURES), tl.float32)
-        if job.d_pooled is not None:
-            d_pooled = read(job.d_pooled + b * DIM + feature, inside)
-            total += read(job.x + at, real & inside) * d_pooled
+        d_pooled = read(job.d_pooled + b * DIM + feature, inside)
+        total += read(job.x + at, real & inside) * d_pooled
         tl.store(job.d_x + at, tl.where(real, weight * d_pooled, 0.0), (t < steps) & inside)
-    grad = tl.sum(total, 1, keep_dims=True)
-    if job.d_weights is not None:
-        grad += read(job.d_weights + row, real)
+    grad = tl.sum(total, 1, keep_dims=True) + read(job.d_weights + row, real)
     tl.store(grads + row, grad, real)
 
 
@@ -124,23 +120,29 @@ def _forward(job: driver.Forward) -> None:
     (batch, steps, dim), units = job.x.shape, job.vector.shape[0]
     scores = job.x.new_empty(batch * steps, dtype=torch.float32)
     kept = job.saved[batch * steps * units :]
-    launch.launch(score, (batch * launch.cdiv(steps, STEPS.value),), job, scores, steps, units)
-    launch.launch(pool, (batch * launch.cdiv(dim, FEATURES.value),), job, scores, kept, steps, dim)
+    index, tiles = job.x.get_device(), launch.cdiv(dim, FEATURES.value)
+    launch.launch(score, batch * launch.cdiv(steps, STEPS.value), index, job, scores, steps, units)
+    launch.launch(pool, batch * tiles, index, job, scores, kept, steps, dim)
 
 
 def _backward(job: driver.Backward) -> None:
     (batch, steps, dim), units = job.x.shape, job.vector.shape[0]
+    # Zeros in the place of a missing gradient keep this to one binary.
+    if job.d_pooled is None:
+        job = job._replace(d_pooled=job.x.new_zeros(batch, dim))
+    if job.d_weights is None:
+        job = job._replace(d_weights=job.x.new_zeros(batch, steps))
     grads = job.x.new_empty(batch * steps, dtype=torch.float32)
-    args = job, grads, job.saved[batch * steps * units :], steps
-    launch.launch(pool_grad, (batch * launch.cdiv(steps, STEPS.value),), *args, dim)
-    launch.launch(score_grad, (batch * launch.cdiv(units, FEATURES.value),), *args, units)
+    args = job.x.get_device(), job, grads, job.saved[batch * steps * units :], steps
+    launch.launch(pool_grad, batch * launch.cdiv(steps, STEPS.value), *args, dim)
+    launch.launch(score_grad, batch * launch.cdiv(units, FEATURES.value), *args, units)
 
 
-DESIGN = Design(
+KERNEL = Kernel(
     "triton",
     "tiled",
     "pooling",
-    launch.refuses,
+    launch.one_binary,
     partial(driver.forward, _forward),
-    partial(driver.backward, _backward),  # type: ignore[arg-type]
+    partial(driver.backward, _backward),
 )

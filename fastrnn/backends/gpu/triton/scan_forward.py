@@ -16,7 +16,7 @@ from fastrnn.backends.gpu.triton.tile import Shared, Tile, add, multiply, store,
 class Mail(NamedTuple):
     """The left sides of products, where the units are split. All are (directions, batch, ...)."""
 
-    first: tensor  # h0 times the input mask, or any valid buffer without h0
+    first: tensor  # h0 times the input mask
     even: tensor  # h times the input mask, before an even step
     odd: tensor
     link: tensor  # what the link's GEMM, or W_hr, multiplies
@@ -104,16 +104,17 @@ def scan_forward(
         row, live = tiles.row_at(tile, shared, t, batch), t < tile.length
         own_row = tile.d.to(tl.int64) * rows + row
         x = job.projected + (row * P.directions + tile.d) * P.gate_rows
-        x = tiles.load(tile, x, live, H, GATES)
+        if P.sequences < 64:  # a taller tile has no registers to hold it through the product
+            x = tiles.load(tile, x, live, H, GATES)
         feeds = live
-        if job.h0 is None:
-            feeds = when(i > 0, live)
         if shared.resets is not None:
             reset = tiles.reset_at(tile, shared, t, batch)
             h, c, feeds = tl.where(reset, 0.0, h), tl.where(reset, 0.0, c), feeds & ~reset
 
         source = tl.where(i == 0, mail.first, tl.where(i % 2 == 0, mail.even, mail.odd))
         r = product(P, DIRECT, tile, direct, (h * mask,), source + tile.state * P.width, feeds)
+        if P.sequences >= 64:
+            x = tiles.load(tile, x, live, H, GATES)
         if job.saved is not None:
             saved = job.saved + own_row * P.saved.size
         if P.layer_norm:

@@ -1,4 +1,4 @@
-"""Checks that run both on a card and on the host build, each on a chosen design and split."""
+"""Checks that run both on a card and on the host build, each on a chosen kernel and split."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,8 +8,9 @@ import torch
 
 import fastrnn
 from fastrnn import ops
-from fastrnn.backends import log, selection
+from fastrnn.calls import Call
 from tests.support import kernels
+from tests.support.forcing import only
 from tests.support.kernels import PairCase, RecurrenceCase
 
 TF32 = "tf32"
@@ -19,7 +20,7 @@ _TINY = RecurrenceCase(steps=3, form="lengths", seed=1)
 _OPTIONS = replace(_TINY, resets=True, input_mask=True, zoneout="mask", directions=2)
 _LSTM = replace(_OPTIONS, cell_states=True)
 
-# (design, dtype, case, what its split must have wherever the pass allows it)
+# (kernel, dtype, case, what its split must have wherever the pass allows it)
 RECURRENCES = [
     ("block", F16, replace(_LSTM, batch=5, hidden=13), {}),
     ("block", TF32, replace(_TINY, cell="gru", form="packed", hidden=70, steps=2, batch=2), {}),
@@ -51,25 +52,22 @@ PAIRS = [
 
 @contextmanager
 def serving(name, dtype=F32, **wanted):
-    """Give every call to one design, in its best split that has the wanted fields."""
-    from fastrnn.backends.gpu.cuda import DESIGNS, plan, recurrence
+    """Give every call to one kernel, in its best split that has the wanted fields."""
+    from fastrnn.backends.gpu.cuda import KERNELS, plan, recurrence
 
-    (design,) = (design for design in DESIGNS if design.name == name)
+    (kernel,) = (kernel for kernel in KERNELS if kernel.name == name)
 
-    def run(backend, direction, call, *buffers):
-        assert design.refuses(call) is None
-        getattr(design, direction)(call, *buffers)
-        log.note(log.Choice(f"{call.name}_{direction}", "cuda", name, "a test chose it"))
-
-    def make_plan(kind, shape, card, backward):
+    def make_plan(algorithm, shape, limits, backward):
         fields = {key: value for key, value in wanted.items() if backward or key != "parts"}
-        ways = plan.splits(kind, shape, card._replace(blocks=4), backward)  # as on the host
-        return plan.lay_out(kind, shape, min(way for way in ways if way._replace(**fields) == way))
+        ways = plan.splits(algorithm, shape, limits._replace(blocks=4), backward)  # as on the host
+        best = min(way for way in ways if way._replace(**fields) == way)
+        return plan.lay_out(algorithm, shape, best)
 
     with (
-        mock.patch.object(selection, "run", run),
+        only(kernel),
+        mock.patch.object(recurrence, "_plan", recurrence._plan.__wrapped__),
         mock.patch.object(recurrence, "make_plan", make_plan if wanted else plan.make_plan),
-        mock.patch.object(recurrence, "rnn_tf32", lambda: dtype == TF32),
+        mock.patch.object(Call, "allows_tf32", lambda call: dtype == TF32),
         # TF32 has the ten bits of float16.
         mock.patch.dict(kernels.TOLERANCE, {F32: kernels.TOLERANCE[F16]} if dtype == TF32 else {}),
     ):
@@ -98,11 +96,11 @@ def check_lengths_out_of_range(device, name):
     arguments = [a.to(device, F16) if torch.is_tensor(a) else a for a in arguments]
     arguments[place] = torch.tensor([-1, 1, 2**40], device=device)
     x = arguments[0].requires_grad_()
-    with mock.patch("fastrnn.calls.Call.check_values"):  # which sees lengths on the host
+    with mock.patch.object(Call, "check_lengths"):  # which sees lengths on the host
         with fastrnn.backend("reference"):
-            expected = op(*arguments)
+            expected = kernels.run_op(op, *arguments)
         with serving(name), fastrnn.backend("cuda"):
-            results = op(*arguments)
+            results = kernels.run_op(op, *arguments)
             results[0].sum().backward()
     for result, reference in zip(results, expected, strict=True):
         assert result.isnan().any()

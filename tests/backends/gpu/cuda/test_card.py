@@ -1,4 +1,4 @@
-"""Each CUDA design on a card: the host's cases, sizes that fill the card, streams and graphs."""
+"""Each CUDA kernel on a card: the host's cases, sizes that fill the card, streams and graphs."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ from fastrnn import ops
 from tests.backends.gpu.cuda import cases
 from tests.backends.gpu.cuda.cases import BF16, F16, F32, TF32
 from tests.support import kernels
-from tests.support.kernels import RecurrenceCase
+from tests.support.kernels import RecurrenceCase, run_op
 
 pytestmark = pytest.mark.card
 pytest.importorskip("fastrnn._cuda", reason="the CUDA kernels were not built")
@@ -63,7 +63,7 @@ def test_a_graph_replays_on_new_input(name):
     x = arguments[0].requires_grad_()
 
     def train():
-        out = ops.recurrence(*arguments)[0]
+        out = run_op(ops.recurrence, *arguments)[0]
         return out.detach(), torch.autograd.grad(out.square().sum(), x)[0]
 
     wanted = {"slices": 2} if name != "block" else {}

@@ -8,11 +8,11 @@ from fastrnn.cells import CELLS
 
 pytest.importorskip("fastrnn._cuda", reason="the CUDA kernels were not built")
 
-from fastrnn.backends.gpu.cuda.plan import Card, Kind, Shape, make_plan  # noqa: E402
+from fastrnn.backends.gpu.cuda.plan import Algorithm, Limits, Shape, make_plan  # noqa: E402
 from fastrnn.backends.gpu.cuda.products import THREADS, WARPS, count  # noqa: E402
 
-H100 = Card(132, 227 * 1024)
-CARDS = [H100, Card(108, 163 * 1024), Card(20, 99 * 1024), Card(1, 99 * 1024)]
+H100 = Limits(132, 227 * 1024)
+CARDS = [H100, Limits(108, 163 * 1024), Limits(20, 99 * 1024), Limits(1, 99 * 1024)]
 
 
 @st.composite
@@ -38,30 +38,30 @@ def shapes(draw):
 @given(shapes(), st.sampled_from(CARDS), st.booleans())
 def test_plans_cover_the_layer_and_fit_the_card(shape, card, backward):
     plain = not (shape.projected or shape.layer_norm or shape.cell is CELLS["cho_gru"])
-    for kind in Kind:
-        plan = make_plan(kind, shape, card, backward)
+    for algorithm in Algorithm:
+        plan = make_plan(algorithm, shape, card, backward)
         if isinstance(plan, str):
-            assert kind != Kind.PHASED and not (kind == Kind.STEP and plain)
+            assert algorithm != Algorithm.PHASED and not (algorithm == Algorithm.STEP and plain)
             continue
         split, main = plan.split, plan.split.main
         assert plan.shared_bytes <= card.shared_bytes
-        if split.slices > 1 and kind != Kind.STEP:
+        if split.slices > 1 and algorithm != Algorithm.STEP:
             assert split.groups * shape.directions * split.slices <= card.blocks
         assert (main.folds - 1) * main.chunk_share < main.chunks <= main.folds * main.chunk_share
         assert main.tile_share <= (4 if shape.exact else 6)
-        if kind != Kind.GRID:
+        if algorithm != Algorithm.GRID:
             assert split.groups * split.rows >= shape.batch
-        if kind != Kind.PHASED:
+        if algorithm != Algorithm.PHASED:
             assert split.slices * split.units >= shape.hidden
             assert split.rows * split.units <= THREADS * split.vector
             assert split.slices % split.parts == split.units % split.vector == 0
-        if kind == Kind.BLOCK:
+        if algorithm == Algorithm.BLOCK:
             assert split.rows <= 8 and count(main.tiles, main.tile_share) * main.folds <= WARPS
 
 
 @pytest.mark.parametrize("backward", [False, True])
 def test_a_large_layer_stays_on_chip_and_splits_its_backward_sum(backward):
     shape = Shape(CELLS["lstm"], 768, 768, 128, 2, 2, False, False, False, False)
-    split = make_plan(Kind.GRID, shape, H100, backward).split
+    split = make_plan(Algorithm.GRID, shape, H100, backward).split
     assert split.resident and split.groups * split.rows >= shape.batch
     assert (split.parts > 1) == backward

@@ -1,4 +1,4 @@
-"""Compiles what the Triton designs would launch, for a card that need not be there.
+"""Compiles what the Triton kernels would launch, for a card that need not be there.
 
 Run as a module, outside the interpreter, with an architecture and the names of shapes. It prints a
 line of JSON for each kernel.
@@ -15,12 +15,12 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from fastrnn.backends.gpu.triton import DESIGNS, launch, matmul
+from fastrnn.backends.gpu.triton import KERNELS, launch
 from fastrnn.calls import Manhattan, Pooling, Recurrence
 from tests.support import kernels
+from tests.support.card import CARDS
 from tests.support.kernels import PairCase, RecurrenceCase
 
-CARDS = {80: launch.Card(108, 166912), 86: launch.Card(82, 101376), 90: launch.Card(132, 232448)}
 OPTIONS = dict(layer_norm=True, resets=True, input_mask=True, zoneout="mask", form="lengths")
 
 
@@ -53,22 +53,19 @@ def resources(compiled):
     return dict(registers=int(registers), stack=int(stack), shared=compiled.metadata.shared)
 
 
-def launches(shape, design_name):
-    """Make the launches of a design's two passes, on CPU tensors."""
-    if shape == "gemm":
-        a = torch.zeros(256, 256)
-        return matmul.matmul(a.T, a, a.clone(), True, design_name == "tf32")
+def launches(shape, kernel_name):
+    """Make the launches of a kernel's two passes, on CPU tensors."""
     case, dtype = SHAPES[shape]
     kind = {"pooling": Pooling, "manhattan": Manhattan}.get(shape, Recurrence)
     args = getattr(kernels, f"{kind.name}_arguments")(case)
     floats = [torch.is_tensor(a) and a.is_floating_point() for a in args]
     args = [a.to(dtype) if is_float else a for a, is_float in zip(args, floats, strict=True)]
-    call = kind(*args)
-    (design,) = (d for d in DESIGNS if (d.op, d.name) == (kind.name, design_name))
+    call = kind.of(*args)
+    (kernel,) = (d for d in KERNELS if (d.op, d.name) == (kind.name, kernel_name))
     *outputs, saved = call.allocate(True)
-    design.forward(call, [*outputs, saved])
+    kernel.forward(call, [*outputs, saved])
     grads = [a.clone() if f and a.dim() != 2 else None for a, f in zip(args, floats, strict=True)]
-    design.backward(call, saved, outputs, grads)
+    kernel.backward(call, saved, outputs, grads)
 
 
 def main(architecture, *jobs):
@@ -81,11 +78,12 @@ def main(architecture, *jobs):
     triton.runtime.driver.set_active(driver)
     card, compiled = CARDS[target.arch], {}
 
-    def compile_only(kernel, grid, *args, **options):
-        result = kernel.warmup(*args, grid=grid, enable_fp_fusion=True, **options)
+    def compile_only(kernel, programs, index, *args, **options):
+        result = kernel.warmup(*args, grid=(programs,), enable_fp_fusion=True, **options)
         compiled[result.hash] = result
 
-    launch.card, launch.launch = lambda device: card, compile_only
+    launch.target, launch.launch = lambda device: card, compile_only
+    torch.backends.cudnn.allow_tf32 = True
     for job in jobs:
         compiled.clear()
         launches(*job.split(":"))

@@ -1,4 +1,4 @@
-"""What is particular to the Triton designs. On a card they run there, else in the interpreter."""
+"""What is particular to the Triton kernels. On a card they run there, else in the interpreter."""
 
 import inspect
 import threading
@@ -12,18 +12,17 @@ from hypothesis import given, settings
 import fastrnn
 from fastrnn import ops
 from fastrnn.backends.gpu import recurrence as driver
-from fastrnn.calls import Recurrence
-from tests.backends.gpu.forcing import only
+from fastrnn.calls import Pooling, Problem, Recurrence
 from tests.support import kernels
-from tests.support.kernels import PairCase, RecurrenceCase, check_recurrence
+from tests.support.forcing import only
+from tests.support.kernels import PairCase, RecurrenceCase, check_recurrence, run_op
 
 pytest.importorskip("triton")
 
 import triton.language as tl  # noqa: E402, F401  (the interpreter looks for it in `start`'s module)
 from triton.runtime import interpreter  # noqa: E402
 
-from fastrnn.backends.gpu.triton import launch, plan, recurrence, tilings  # noqa: E402
-from fastrnn.backends.gpu.triton.matmul import matmul  # noqa: E402
+from fastrnn.backends.gpu.triton import launch, plan, pooling, recurrence, tilings  # noqa: E402
 
 interpreted = pytest.mark.skipif(not launch.INTERPRETED, reason="drives the interpreter")
 
@@ -35,9 +34,13 @@ HARD_CASES = [
 ]
 
 
+def small_card(processors, shared_bytes):
+    return launch.INTERPRETER._replace(processors=processors, shared_bytes=shared_bytes)
+
+
 def split(hold):
-    """A design with the smallest tiles, so that tiny layers have several slices and chunks."""
-    return recurrence.design(lambda problem: plan.Tiling(16, 16, 2, 16, hold, False))
+    """A kernel with the smallest tiles, so that tiny layers have several slices and chunks."""
+    return recurrence.kernel(lambda shape: plan.Tiling(16, 16, 2, 16, hold, False))
 
 
 @pytest.fixture
@@ -46,7 +49,7 @@ def concurrent_programs(monkeypatch):
     builder, local = interpreter.interpreter_builder, threading.local()
     where = property(lambda _: local.index, lambda _, index: setattr(local, "index", index))
     monkeypatch.setattr(type(builder), "grid_idx", where, raising=False)
-    monkeypatch.setattr(recurrence, "_tiling", lambda rule, problem: rule(problem))
+    monkeypatch.setattr(recurrence, "_runnable", lambda tiling, shape: tiling)
     launch_grid, threads, errors = interpreter.GridExecutor.__call__, [], []
 
     def run(executor, *args, **kwargs):
@@ -79,17 +82,17 @@ def concurrent_programs(monkeypatch):
 @pytest.mark.parametrize("name", ["resident", "held", "streamed", "stepwise"])
 @settings(max_examples=5)
 @given(case=kernels.recurrence_cases(steps=3, batch=18, size=24))
-def test_each_design(name, case):
+def test_each_kernel(name, case):
     if name == "held":  # it refuses layers of one slice
         case = replace(case, hidden=case.hidden + 16)
-    with only(recurrence.design(getattr(tilings, name))):
+    with only(recurrence.kernel(getattr(tilings, name))):
         check_recurrence(case, "triton")
 
 
 @interpreted
 @pytest.mark.parametrize("rule", [tilings.streamed, tilings.wide])
 def test_the_largest_tiles(rule):
-    on_a_small_card = recurrence.design(lambda p: rule(p._replace(card=launch.Card(3, 1 << 16))))
+    on_a_small_card = recurrence.kernel(lambda p: rule(p._replace(card=small_card(3, 1 << 16))))
     with only(on_a_small_card):
         check_recurrence(RecurrenceCase("gru", steps=2, batch=35, hidden=67), "triton")
 
@@ -105,30 +108,28 @@ def test_split_units(case, device):
 def test_barriers_between_concurrent_programs(case, concurrent_programs, monkeypatch):
     # Four processors take two groups at a time, so the larger batch needs two waves.
     monkeypatch.setattr(launch, "INTERPRETER", launch.INTERPRETER._replace(processors=4))
-    launch.card.cache_clear()
     with only(split(hold=True)):
         check_recurrence(case, "triton", dtype=torch.float32)
-    launch.card.cache_clear()
 
 
 @interpreted
 def test_a_barrier_that_is_never_met_gives_nan_and_no_hang(monkeypatch):
-    monkeypatch.setattr(recurrence, "_tiling", lambda rule, problem: rule(problem))
-    monkeypatch.setattr(recurrence, "plan", plan.Plan)
+    monkeypatch.setattr(recurrence, "_runnable", lambda tiling, shape: tiling)
+    monkeypatch.setattr(recurrence, "_make_plan", plan.Plan)
     monkeypatch.setattr(plan.Plan, "spins", 5)
     with only(split(hold=False)), fastrnn.backend("triton"):
         out, (h, _) = fastrnn.LSTM(3, 20)(torch.randn(2, 1, 3))
     assert out.isnan().all() and h.isnan().all()
 
 
-@pytest.mark.parametrize("design", [recurrence.DESIGNS[0], split(hold=False)], ids=["one", "split"])
-def test_lengths_out_of_range_spoil_only_their_rows(design, device):
+@pytest.mark.parametrize("kernel", [recurrence.KERNELS[0], split(hold=False)], ids=["one", "split"])
+def test_lengths_out_of_range_spoil_only_their_rows(kernel, device):
     case = RecurrenceCase(steps=2, batch=4, hidden=17, directions=2, cell_states=True)
     args = on(device, kernels.recurrence_arguments(case))
     args[3] = torch.tensor([2, 2**32 + 1, -1, 1], device=device)
-    call = Recurrence(*args)
+    call = Recurrence.of(*args)
     outputs = call.allocate(False)
-    design.forward(call, outputs)
+    kernel.forward(call, outputs)
     for output, expected in zip(outputs, fastrnn.backends.reference.recurrence(call), strict=False):
         assert output[:, 1:3].isnan().all()
         kernels.assert_close(output[:, ::3], expected[:, ::3], 3e-5)
@@ -137,9 +138,9 @@ def test_lengths_out_of_range_spoil_only_their_rows(design, device):
 def test_pooling_lengths_out_of_range_spoil_only_their_rows(device):
     args = on(device, kernels.pooling_arguments(PairCase(batch=4, ragged=False)))
     args[1] = torch.tensor([5, 2**32 + 1, -1, 1], device=device)
-    call = fastrnn.calls.Pooling(*args)
+    call = Pooling(*args)
     outputs = call.allocate(False)
-    fastrnn.backends.gpu.run("pooling_forward", "triton", call, outputs)
+    pooling.KERNEL.forward(call, outputs)
     for output, expected in zip(outputs, fastrnn.backends.reference.pooling(call), strict=False):
         assert output[1:3].isnan().all()
         kernels.assert_close(output[::3], expected[::3], 3e-5)
@@ -158,7 +159,7 @@ def test_pooling_and_head_over_several_tiles(device):
 @pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell)
 def test_gemms_on_the_real_rows_only(case, device):
     case = replace(case, form="lengths", steps=4, batch=6, input_size=driver.GATHER_WIDTH)
-    assert driver._gathered_rows(Recurrence(*kernels.recurrence_arguments(case))) is not None
+    assert driver.Scan(Recurrence.of(*kernels.recurrence_arguments(case))).real is not None
     check_recurrence(case, "triton", device)
 
 
@@ -171,7 +172,7 @@ def test_float32_weights_beside_16_bit_input_under_autocast(cell, device):
     grads = []
     for backend, args in (("triton", mixed), ("reference", exact)):
         with fastrnn.backend(backend), torch.autocast(device, torch.bfloat16):
-            out = ops.recurrence(*args)[0]
+            out = run_op(ops.recurrence, *args)[0]
             if backend == "triton":
                 grads.append(torch.autograd.grad(out.square().sum(), leaves))
     grads.append(torch.autograd.grad(out.square().sum(), leaves))
@@ -179,20 +180,10 @@ def test_float32_weights_beside_16_bit_input_under_autocast(cell, device):
         kernels.assert_close(grad, expected, kernels.TOLERANCE[torch.float16])
 
 
-@pytest.mark.parametrize("tf32", [False, True])
-def test_gemm(tf32, device):
-    a, b = torch.randn(37, 150, device=device).T, torch.randn(37, 70, device=device)
-    wide = torch.full((150, 80), float("nan"), device=device)
-    for times in (1, 2):
-        matmul(a, b, wide[:, :70], times == 2, tf32)
-        kernels.assert_close(wide[:, :70], times * a.double() @ b.double(), 3e-3 if tf32 else 1e-5)
-    assert wide[:, 70:].isnan().all()
-
-
 @pytest.mark.parametrize("hidden", [1, 17, 128, 768, 5000, 100_000])
 @pytest.mark.parametrize("batch", [1, 128, 1 << 16])
 def test_programs_that_wait_for_each_other_fit_on_the_card(hidden, batch):
-    layer = plan.Layer("lstm", hidden, hidden, 2, False, False, False, None, "ieee")
-    problem = tilings.Problem(layer, 2, batch, launch.Card(20, 101376))
-    found = [t for rule in tilings.RULES if isinstance(t := rule(problem), plan.Tiling)]
+    layer = Problem("recurrence", None, torch.half, None, False, "", 1, hidden, "lstm", hidden, 2)
+    shape = tilings.Shape(layer, batch, small_card(20, 101376))
+    found = [t for rule in tilings.RULES if isinstance(t := rule(shape), plan.Tiling)]
     assert found and all(t.stepwise or launch.cdiv(hidden, t.units) <= 20 for t in found)

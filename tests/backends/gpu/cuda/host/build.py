@@ -27,7 +27,8 @@ def module(folder, binding, sanitizers):
     lines = ['#include "cells/cell.h"', "#undef FASTRNN_INLINE", "#define FASTRNN_INLINE inline"]
     lines += [f'#include "{path}"' for path in sorted((CSRC / "cuda").rglob("*.cu"))]
     source.write_text("\n".join(lines) + "\n")
-    flags = ["-g1", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-shared"]
+    checks = ["-g1", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+    flags = [*(checks if sanitizers else ["-O1"]), "-shared"]
     subprocess.run([*COMPILE, *STRICT, *flags, source, binding, "-o", result], check=True)
     return result
 

@@ -9,6 +9,7 @@ import sys
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fastrnn import _torch_compat
 from fastrnn.cells import CELLS
 from tests.backends.gpu.cuda import cases
 from tests.support import kernels
@@ -21,10 +22,7 @@ def install(path):
     spec.loader.exec_module(module)
     from fastrnn.backends.gpu.cuda import device, plan
 
-    def launch(kernel, like, *fields):
-        getattr(module, kernel)((0, 0, device.FORMATS[like.dtype], *fields))
-
-    device.card, device.launch = lambda _: plan.Card(*module.limits(0)), launch
+    device.limits, _torch_compat.raw_stream = lambda _: plan.Limits(*module.limits(0)), lambda _: 0
 
 
 @given(case=kernels.recurrence_cases(steps=3, batch=19, size=24), data=st.data())

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
+
+from fastrnn.backends.native import load
 
 
 class Choice(NamedTuple):
@@ -19,9 +23,19 @@ class Choice(NamedTuple):
 open_records: list[list[Choice]] = []
 
 
-def note(choice: Choice) -> None:
+def note(direction: str, route: Any, call: Any) -> None:
+    """`direction` is "forward" or "backward". A `call` of None is a recurrence."""
+    if route.backend == "cpu":
+        kernel = f"{load('cpu').instruction_set()}, up to {torch.get_num_threads()} threads"
+    elif route.kernel is not None:
+        kernel = route.kernel.name
+    elif route.backend == "torch" and call.name == "recurrence":
+        kernel = f"torch.{call.cell_name}{'' if call.is_layer else '_cell'}"
+    else:
+        kernel = "plain torch"
+    op = f"{'recurrence' if call is None else call.name}_{direction}"
     for choices in open_records:
-        choices.append(choice)
+        choices.append(Choice(op, route.backend, kernel, route.reason))
 
 
 @contextmanager

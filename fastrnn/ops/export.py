@@ -1,4 +1,4 @@
-"""A stack as ONNX's own LSTM, GRU and RNN nodes, so that any length and batch size runs."""
+"""A stack in a file that runs without fastrnn, at any length and batch size."""
 
 from typing import Any
 
@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastrnn.calls import Tensors
-from fastrnn.ops.stack import Stack
-from fastrnn.ops.stock import initial_states
+from fastrnn.backends.stock import initial_states
+from fastrnn.calls import Recurrence, Stack, Tensors
 
 # For each cell: the node, torch's gates in ONNX's order, and the node's attributes.
 NODES: dict[str, tuple[str, list[int], dict[str, Any]]] = {
@@ -20,8 +19,20 @@ NODES: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-def run(stack: Stack) -> Tensors:
-    """Return the output and the final states."""
+def refuse_options(stack: Stack, first: Recurrence, onnx: bool) -> None:
+    """Raise if the stack, whose first layer is `first`, has an option that the file would lose."""
+    options = [*first.options, *["cell_states"] * stack.cell_states]
+    options += ["weight_dropout"] * bool(stack.weight_dropout)
+    for option in options:
+        if not (onnx and option == "reset_after=False"):  # ONNX has both GRUs
+            raise RuntimeError(
+                f"{'ONNX' if onnx else 'A trace'} cannot hold fastrnn's {option}; "
+                "torch.export keeps every option"
+            )
+
+
+def onnx_nodes(stack: Stack) -> Tensors:
+    """Return the output and the final states, from ONNX's own LSTM, GRU and RNN nodes."""
     if stack.weights[0][0].w_hr is not None or stack.batch_sizes is not None:
         raise RuntimeError("ONNX has no proj_size, and no packed input (pass lengths= instead)")
     node, order, attributes = NODES[stack.cell]
@@ -37,7 +48,7 @@ def run(stack: Stack) -> Tensors:
 
     finals = []
     for layer, weights in enumerate(stack.weights):
-        if layer and stack.training and stack.dropout:
+        if layer and stack.dropout:
             x = F.dropout(x, stack.dropout)
         w_ih, w_hh, b_ih, b_hh, *_ = zip(*weights, strict=True)
         bias = None if b_ih[0] is None else torch.cat([reordered(b_ih), reordered(b_hh)], 1)

@@ -1,0 +1,172 @@
+"""A module and made-up input for a problem, and their comparison with the float64 reference."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+import fastrnn
+from fastrnn import _torch_compat as compat
+from fastrnn.calls import Problem
+from fastrnn.cells import CELLS
+from fastrnn.ops import forcing
+
+# The largest error, as a share of the tensor's largest value. TF32 has float16's precision.
+TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+FLOOR = 0.1  # a tensor whose values are all smaller is judged as if they were this large
+STRAYING = 0.1  # from torch's result on a long call, which has rounding errors of its own
+
+
+def module(problem: Problem, layers: int) -> nn.Module:
+    torch.manual_seed(0)
+    where: dict[str, Any] = {"device": problem.device, "dtype": problem.weight_dtype}
+    if problem.op == "pooling":
+        return fastrnn.AttentionPooling(problem.input_size, problem.hidden, **where)
+    if problem.op == "manhattan":
+        return fastrnn.ManhattanHead(problem.input_size, **where)
+    cell, options, step = problem.cell, problem.options, problem.form == "step"
+    name = {"lstm": "LSTM", "gru": "GRU", "cho_gru": "GRU"}.get(cell, "RNN")
+    where |= {"bias": problem.bias, "layer_norm": "layer_norm" in options}
+    where |= {"reset_after": False} if cell == "cho_gru" else {}
+    where |= {"nonlinearity": "relu"} if cell == "rnn_relu" else {}
+    if not step:
+        where |= {"num_layers": layers, "bidirectional": problem.directions == 2}
+        where |= {"proj_size": problem.width} if problem.projected else {}
+        where |= {o.split()[0]: 0.5 for o in options if o.startswith(("zoneout", "recurrent_"))}
+    # The scan never sees the input's width, and the norm of very few features is ill-conditioned.
+    layer = getattr(fastrnn, name + "Cell" * step)(
+        max(problem.input_size, 8), problem.hidden, **where
+    )
+    # Rounding near the kink of a ReLU flips whole gradients, so each unit keeps to one side.
+    noise = 0.1 if cell == "rnn_relu" else 1.0
+    for key, value in layer.named_parameters():
+        value, size = value.detach(), value.shape[-1]
+        if key.startswith("gain"):
+            value.normal_(0.7, 0.1).mul_(noise if key.startswith("gain_hh") else 1)
+        else:
+            value.normal_(0, noise * (0.7 * size**-0.5 if value.dim() == 2 else 0.3))
+        if key.startswith("weight_ih") and noise < 1:
+            value[::2] += 2 / size
+            value[1::2] -= 2 / size
+    return layer.train("zoneout in eval()" not in options)
+
+
+class Inputs:
+    """The arguments of one call of a module."""
+
+    def __init__(self, problem: Problem, module: Any, batch: int, steps: int) -> None:
+        self.problem, self.module, self.batch, self.steps = problem, module, batch, steps
+
+        def normal(*shape: int, scale: float = 1.0, mean: float = 0.0) -> Tensor:
+            values = torch.empty(shape, device=problem.device, dtype=problem.dtype)
+            return values.normal_(mean, scale)
+
+        self.lengths = torch.linspace(steps, (steps + 3) // 4, batch).long()
+        timed = () if problem.form == "step" else (steps,)
+        self.keywords: dict[str, Any] = {}
+        if problem.form.endswith("lengths"):
+            on_device = problem.form == "device lengths"
+            self.keywords["lengths"] = self.lengths.flip(0).to(
+                problem.device if on_device else "cpu"
+            )
+        if problem.op != "recurrence":
+            count, scale = (1, 1.0) if problem.op == "pooling" else (2, 1 / steps)
+            shape = batch, *timed, problem.input_size
+            self.tensors = [normal(*shape, scale=scale) for _ in range(count)]
+            return
+        kink = problem.cell == "rnn_relu"
+        x = normal(*timed, batch, module.input_size, scale=0.1 if kink else 1.0, mean=float(kink))
+        if problem.form == "packed":
+            self.packed = pack_padded_sequence(x, self.lengths)
+            x = self.packed.data
+        lead = (module.num_layers * problem.directions, batch) if timed else (batch,)
+        sizes = (problem.width, problem.hidden)[: 1 + CELLS[problem.cell].cell_state]
+        self.tensors = [x, *(normal(*lead, size, scale=0.5) for size in sizes)]
+        if "resets" in problem.options:
+            self.keywords["resets"] = normal(*x.shape[:-1]) > 0.7
+        if "cell_states" in problem.options:
+            self.keywords["cell_states"] = True
+
+    def call(self, route: str, module: nn.Module, tensors: list[Tensor]) -> list[Tensor]:
+        """Return the results. `route` is a back end, or "back end/kernel"."""
+        problem = self.problem
+        forcing.thread.name = route
+        x: Any = self.packed._replace(data=tensors[0]) if problem.form == "packed" else tensors[0]
+        rest: Any = [tuple(tensors[1:])] if len(tensors) == 3 else tensors[1:]
+        if problem.weight_dtype == problem.dtype or route == "reference":
+            results = module(x, *rest, **self.keywords)
+        else:
+            with torch.autocast(problem.device.type, problem.dtype):
+                results = module(x, *rest, **self.keywords)
+        return _floats(results)
+
+    def runner(self, route: str, training: bool) -> Callable[[], Tensor]:
+        """Return a call to time, which gives the first result."""
+        tensors = [self.tensors[0].detach().requires_grad_(training), *self.tensors[1:]]
+        leaves = [tensors[0], *self.module.parameters()]
+
+        def run() -> Tensor:
+            with torch.set_grad_enabled(training):
+                out = self.call(route, self.module, tensors)[0]
+            if training:
+                torch.autograd.grad(out, leaves, out.detach())
+            return out.detach()
+
+        return run
+
+
+class Check:
+    """Holds kernels against the reference, on both passes and on inference."""
+
+    def __init__(self, problem: Problem, module: nn.Module, batch: int, steps: int) -> None:
+        self.inputs = inputs = Inputs(problem, module, batch, steps)
+        self.tolerance = TOLERANCE[torch.float16 if problem.tf32 else problem.dtype]
+        exact = [tensor.double() for tensor in inputs.tensors]
+        self.expected = self._results("reference", copy.deepcopy(module).double(), exact)
+        torch.cuda.synchronize()
+
+    def _results(self, route: str, module: nn.Module, tensors: list[Tensor]) -> dict[str, Tensor]:
+        tensors = [tensor.detach().requires_grad_() for tensor in tensors]
+        leaves = {f"input {i}": t for i, t in enumerate(tensors)} | dict(module.named_parameters())
+        results: dict[str, Tensor] = {}
+        for mode, training in ((" in inference", False), ("", True)):
+            torch.manual_seed(1)  # for the masks
+            with torch.set_grad_enabled(training):
+                outputs = self.inputs.call(route, module, tensors)
+            results |= {f"output {i}{mode}": out.detach() for i, out in enumerate(outputs)}
+        dtype, device = self.inputs.problem.dtype, outputs[0].device
+        seeds = [torch.randn(out.shape, device=device).to(dtype).to(out.dtype) for out in outputs]
+        grads = torch.autograd.grad(outputs, list(leaves.values()), seeds)
+        return results | {f"the gradient of {n}": g for n, g in zip(leaves, grads, strict=True)}
+
+    def errors(self, route: str) -> dict[str, float]:
+        with compat.unset_memory_as_nan():
+            results = self._results(route, self.inputs.module, self.inputs.tensors)
+        return {name: _error(results[name], truth) for name, truth in self.expected.items()}
+
+    def fault(self, route: str) -> str | None:
+        """Say how a kernel's values or gradients differ from the reference's, if they do."""
+        for name, error in self.errors(route).items():
+            if not error <= self.tolerance:
+                return f"{name} is off by {error:.3g} of its size; {self.tolerance:g} is allowed"
+        return None
+
+
+def strays(run: Callable[[], Tensor], expected: Tensor | None) -> str | None:
+    """A race between blocks may show only in a call that is too long for the reference."""
+    result = run()
+    error = _error(result, result if expected is None else expected)
+    return None if error <= STRAYING else f"its output is off by {error:.3g} of its size"
+
+
+def _error(result: Tensor, truth: Tensor) -> float:
+    return ((result - truth).abs().max() / truth.abs().max().clamp(min=FLOOR)).item()
+
+
+def _floats(results: Any) -> list[Tensor]:
+    if isinstance(results, tuple):
+        return [tensor for part in results for tensor in _floats(part)]
+    return [results] if results is not None and results.is_floating_point() else []
