@@ -25,9 +25,6 @@ any_autocast = _C._is_any_autocast_enabled
 any_requires_grad = _C._any_requires_grad
 deterministic = _C._get_deterministic_algorithms
 
-# The public TF32 switches raise once a program has mixed their old and new spellings.
-fp32_precision = _C._get_fp32_precision_getter
-
 # torch.backends.cpu does not report it.
 cpu_has_bfloat16 = torch.cpu._is_avx512_bf16_supported
 
@@ -52,6 +49,12 @@ def constant_when_compiled(function: Any) -> Any:
     """torch.compiler.assume_constant_result, likewise."""
     function._dynamo_marked_constant = True
     return function
+
+
+@constant_when_compiled
+def tf32_allowed(switch: str) -> bool:
+    """For "rnn" or "matmul". The public switches raise once their two spellings have been mixed."""
+    return _C._get_fp32_precision_getter("cuda", switch) == "tf32"
 
 
 def saved_tensors_hooked() -> bool:
@@ -109,10 +112,8 @@ def unset_memory_as_nan() -> Iterator[None]:
 @constant_when_compiled
 def may_break_graph() -> bool:
     """While Dynamo traces: whether the user allows graph breaks. torch offers no way to ask."""
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    tracer = InstructionTranslator.current_tx()
-    return not (tracer.one_graph or tracer.error_on_graph_break)
+    tracer = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    return tracer is None or not (tracer.one_graph or tracer.error_on_graph_break)
 
 
 def allow_rnn() -> Any:

@@ -1,9 +1,13 @@
 import importlib.util
 import os
+import shutil
+import sys
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from tests.backends.gpu.cuda.host import build
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
@@ -37,6 +41,40 @@ def seeded_and_exact(monkeypatch, tmp_path_factory):
     torch.manual_seed(0)
     if torch.cuda.is_available():
         monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture(scope="session")
+def host_binding(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("needs g++ on Linux")
+    return build.binding(tmp_path_factory.mktemp("binding"))
+
+
+@pytest.fixture(scope="session")
+def host_module(host_binding, tmp_path_factory):
+    """The CUDA kernels' source, built for the host."""
+    return str(build.module(tmp_path_factory.mktemp("host"), host_binding, None))
+
+
+@pytest.fixture
+def pretend(request, tmp_path, monkeypatch):
+    """Returns a function that installs a PretendCard with the given fields."""
+    from tests.support.card import PretendCard
+
+    if torch.cuda.is_available():
+        pytest.skip("there is a real card")
+
+    def install(**fields):
+        if fields.get("cuda") == "host":
+            fields["host_module"] = request.getfixturevalue("host_module")
+        if fields.get("triton"):
+            pytest.importorskip("triton")
+        card = PretendCard(str(tmp_path), **fields)
+        card.install(monkeypatch)
+        return card
+
+    yield install
+    PretendCard.new_process()
 
 
 @pytest.fixture

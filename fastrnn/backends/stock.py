@@ -44,7 +44,7 @@ def layers(stack: Stack) -> Tensors:
             return layers(stack)
     if x.dtype.itemsize == 2 and not autocast:
         flat = [t.to(x.dtype) for t in flat]
-    training = stack.expects_backward and (torch.is_grad_enabled() or compat.is_tracing())
+    training = stack.expects_backward and bool(torch.is_grad_enabled() or compat.is_tracing())
     form = biases > 0, count, 0.0, training, directions == 2
     kernel, hx = getattr(torch, stack.cell), states if len(states) == 2 else states[0]
     if stack.batch_sizes is None:

@@ -6,8 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from fastrnn._torch_compat import fp32_precision
-
 Tensors = Sequence[Tensor | None]
 Expected = Iterable[tuple[str, Tensor | None, tuple[int, ...], torch.dtype | None]]
 
@@ -22,7 +20,7 @@ class Problem(NamedTuple):
     device: torch.device
     dtype: torch.dtype
     weight_dtype: torch.dtype
-    tf32: bool
+    tf32: bool  # whether torch's own operators would round its factors to TF32
     form: str  # "padded", "lengths", "device lengths", "packed", or "step" for no time axis
     input_size: int
     hidden: int = 0
@@ -68,11 +66,6 @@ class Call:
     def check(self, values: bool = True) -> None:
         """With `values`, also the lengths on the host. On a GPU a bad one gives a row of NaN."""
         raise NotImplementedError
-
-    def allows_tf32(self) -> bool:
-        """Whether torch's own operators would round this call's factors to TF32."""
-        switch = "rnn" if self.is_layer else "matmul"
-        return self.x.dtype == torch.float32 and fp32_precision("cuda", switch) == "tf32"
 
     def expect(self, expected: Expected) -> None:
         """Check each (name, tensor, shape, dtype) whose tensor is given. It is on x's device."""

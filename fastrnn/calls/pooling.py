@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from fastrnn._torch_compat import tf32_allowed
 from fastrnn.calls.base import WEIGHT, Call, Tensors
 
 
@@ -51,8 +53,8 @@ class Pooling(Call):
     def problem(self, stack: Any = None) -> tuple[Any, ...]:
         x, lengths = self.x, self.lengths
         form = "padded" if lengths is None else "lengths" if lengths.is_cpu else "device lengths"
-        facts = x.device, x.dtype, self.weight.dtype, self.allows_tf32(), form
-        return self.name, *facts, self.dim, self.units
+        tf32 = x.dtype == torch.float32 and tf32_allowed("matmul")
+        return self.name, x.device, x.dtype, self.weight.dtype, tf32, form, self.dim, self.units
 
     def allocate(self, save: bool) -> Tensors:
         new = self.x.new_empty

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fastrnn._torch_compat import tf32_allowed
 from fastrnn.calls.base import WEIGHT, Call, Tensors
 from fastrnn.calls.stack import SLOTS, Stack, Weights
 from fastrnn.cells import CELLS, Cell
+
+_TORCHS_CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 class SavedLayout(NamedTuple):
@@ -114,7 +117,7 @@ class Recurrence(Call):
             + ("zoneout",) * (zone_mask is not None)
             + ("zoneout in eval()",) * (zone_mask is None and zoneout != 0)
             + ("recurrent_dropout",) * (input_mask is not None)
-            + ("reset_after=False",) * (cell == "cho_gru")
+            + ("reset_after=False" if cell == "cho_gru" else cell,) * (cell not in _TORCHS_CELLS)
             + ("proj_size in a cell",) * (self.projected and not self.is_layer)
         )
 
@@ -140,9 +143,10 @@ class Recurrence(Call):
         if stack is not None and stack.cell_states and not self.cell_states:
             options += ("cell_states",)
         bias = first.b_hh if first.b_ih is None else first.b_ih
+        tf32 = x.dtype == torch.float32 and tf32_allowed("rnn" if self.is_layer else "matmul")
         return (
             *(self.name, x.device, x.dtype, (first.w_hh if bias is None else bias).dtype),
-            *(self.allows_tf32(), form if self.is_layer else "step", self.input_size, self.hidden),
+            *(tf32, form if self.is_layer else "step", self.input_size, self.hidden),
             *(self.cell_name, self.width, self.directions, self.projected, bias is not None),
             *(1 if stack is None else len(stack.weights), options),
         )

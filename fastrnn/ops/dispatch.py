@@ -41,8 +41,8 @@ def route(
     """
     compiling = not told and torch.compiler.is_compiling()
     forced = told or forcing.thread.name
-    if not (told or compiling) and forcing.blocks and (node := compat.running_node()):
-        forced = forcing.in_backward(node)
+    if not (told or compiling) and forcing.blocks:
+        forced = forcing.current(x)
 
     # What only torch's own operators can do.
     if _writing_onnx() if compiling else compat.is_tracing():

@@ -5,9 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
+from torch import Tensor
 
 from fastrnn import _torch_compat as compat
 
@@ -17,18 +18,16 @@ AUTO = "auto"
 
 @dataclass
 class _Block:
-    """The autograd nodes that one thread made in a block, by their numbers."""
-
     name: str
-    thread: threading.Thread
-    first: int
+    first: int  # the numbers of the autograd nodes that were made in it; each thread counts its own
     end: float = math.inf
+    inputs: set[str] = field(default_factory=set)  # the shapes of those of its calls
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:  # runs in each thread; Dynamo would read a class attribute instead
         self.name = AUTO
-        self.in_backward = False  # whether the block was entered by a backward pass
+        self.block: _Block | None = None  # None in a block that a recomputation would enter again
 
 
 thread = _Thread()
@@ -43,29 +42,29 @@ def backend(name: str) -> Iterator[None]:
     """
     if name not in BACKENDS:
         raise ValueError(f"unknown back end {name!r}; choose from {', '.join(BACKENDS)}")
-    before, block = (thread.name, thread.in_backward), None
-    thread.name = name
-    if not torch.compiler.is_dynamo_compiling():
-        thread.in_backward = compat.running_node() is not None
-        # A block inside a checkpointed function is entered again when that is recomputed.
-        if not (thread.in_backward or compat.saved_tensors_hooked()):
-            block = _Block(name, threading.current_thread(), compat.next_node_number())
-            blocks.append(block)
+    before, block = (thread.name, thread.block), None
+    tracing = torch.compiler.is_dynamo_compiling()
+    if not (tracing or compat.running_node() or compat.saved_tensors_hooked()):
+        blocks.append(block := _Block(name, compat.next_node_number()))
+    thread.name, thread.block = name, block
     try:
         yield
     finally:
-        thread.name, thread.in_backward = before
+        thread.name, thread.block = before
         if block is not None:
             block.end = compat.next_node_number()
 
 
-def in_backward(node: object) -> str:
-    """The back end for a call that `node` makes in a backward pass: a checkpoint's recomputation.
+def current(x: Tensor) -> str:
+    """The back end for a call on `x`, which may be a checkpoint's recomputation.
 
-    It runs on any thread and at any time, so the block that counts is the one that made the node.
+    That runs on any thread and at any time, so its block is the one that made the running node.
     """
-    if thread.in_backward:
+    node, block = compat.running_node(), thread.block
+    if node is None and block is not None:
+        block.inputs.add(repr(x.shape))
+    if node is None or (block is None and thread.name != AUTO):
         return thread.name
-    number = compat.node_number(node)
-    made = (b for b in reversed(list(blocks)) if b.first <= number < b.end and b.thread.is_alive())
+    number, shape = compat.node_number(node), repr(x.shape)
+    made = (b for b in reversed(list(blocks)) if b.first <= number < b.end and shape in b.inputs)
     return next((block.name for block in made), AUTO)

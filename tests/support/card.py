@@ -100,13 +100,21 @@ class PretendCard:
             if module := sys.modules.get(f"fastrnn.backends.gpu.{name}"):
                 getattr(module, cached).cache_clear()
 
+    def publish(self, patch):
+        """Let the processes that this one starts find the card."""
+        patch.setenv("PRETEND_CARD", json.dumps(asdict(self)))
+        if self.triton == "compile":
+            patch.setenv("TRITON_INTERPRET", "0")
+            patch.setenv("TRITON_CACHE_DIR", str(Path(self.folder, "triton")))
+
     def install(self, patch):
         self.new_process()
-        patch.setenv("PRETEND_CARD", json.dumps(asdict(self)))
+        self.publish(patch)
         patch.setenv("FASTRNN_CACHE_DIR", str(Path(self.folder, "cache")))
         patch.delenv("FASTRNN_CHECK", raising=False)
         patch.syspath_prepend(ROOT)
         patch.setattr(child, "PROGRAM", _CHILD)
+        patch.setattr(child, "QUICK_SECONDS", 170)  # no test may depend on the machine's speed
         self._tensors(patch)
         self._runtime(patch)
         self._cudnn(patch)
@@ -126,6 +134,15 @@ class PretendCard:
 
         patch.setattr(torch.Tensor, "is_cuda", property(on_card), raising=False)
         patch.setattr(torch.Tensor, "is_cpu", property(lambda t: not on_card(t)), raising=False)
+        if variables := sys.modules.get("torch._dynamo.variables"):  # it does not read properties
+            for name, truth in (("is_cuda", True), ("is_cpu", False)):
+
+                def read(tensor, tracer, truth=truth):
+                    return variables.ConstantVariable.create(
+                        tensor.dtype.is_floating_point == truth
+                    )
+
+                patch.setattr(variables.TensorVariable, f"method_attr_{name}", read, raising=False)
         patch.setattr(torch.Tensor, "cpu", to_host, raising=False)
         patch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda self: None)
 

@@ -43,7 +43,7 @@ def matmul(a: Tensor, b: Tensor, out: Tensor | None, tf32: bool, add: bool = Fal
         operands += factor.data_ptr(), _TYPES[factor.dtype], across if by_columns else down
     (rows, depth), columns = a.shape, b.shape[1]
     precision = _TF32 if tf32 else _FLOAT32
-    if not tf32 and a.dtype == torch.float32 and compat.fp32_precision("cuda", "matmul") == "tf32":
+    if not tf32 and a.dtype == torch.float32 and compat.tf32_allowed("matmul"):
         precision = _FLOAT32_PEDANTIC  # torch has set its handle to TF32
     status = _gemm()(
         *(compat.blas_handle(), *transposed, columns, rows, depth, _ONE, *operands),

@@ -9,7 +9,7 @@ from torch import Tensor
 from fastrnn.backends.gpu.gemm import matmul
 from fastrnn.backends.gpu.tensors import dense, upload
 from fastrnn.backends.reference import real_steps
-from fastrnn.calls import Pooling, Tensors
+from fastrnn.calls import Pooling, Problem, Tensors
 
 
 class Forward(NamedTuple):
@@ -49,7 +49,7 @@ def forward(kernel: Callable[[Forward], None], call: Pooling, outputs: Tensors) 
     if saved is None:
         saved = x.new_empty(rows * (call.units + 1))
     hidden = saved[: rows * call.units].view(rows, call.units)
-    matmul(x.view(rows, call.dim), call.weight.to(x.dtype).T, hidden, call.allows_tf32())
+    matmul(x.view(rows, call.dim), call.weight.to(x.dtype).T, hidden, Problem(*call.problem()).tf32)
     (shift,) = dense(call.shift.float().expand(call.batch, -1))
     kernel(Forward(x, lengths, shift, vector, saved, pooled, weights))  # type: ignore[arg-type]
 
@@ -62,7 +62,7 @@ def backward(
     d_inputs: Tensors,
 ) -> None:
     d_x, _, d_weight, d_shift, d_vector = d_inputs
-    (x, lengths, vector), tf32 = _inputs(call), call.allows_tf32()
+    (x, lengths, vector), tf32 = _inputs(call), Problem(*call.problem()).tf32
     saved, d_pooled, d_weights = dense(saved, *d_outputs)
     job = Backward(
         x,

@@ -104,8 +104,7 @@ def scan_forward(
         row, live = tiles.row_at(tile, shared, t, batch), t < tile.length
         own_row = tile.d.to(tl.int64) * rows + row
         x = job.projected + (row * P.directions + tile.d) * P.gate_rows
-        if P.sequences < 64:  # a taller tile has no registers to hold it through the product
-            x = tiles.load(tile, x, live, H, GATES)
+        x = tiles.load(tile, x, live, H, GATES)
         feeds = live
         if shared.resets is not None:
             reset = tiles.reset_at(tile, shared, t, batch)
@@ -113,8 +112,6 @@ def scan_forward(
 
         source = tl.where(i == 0, mail.first, tl.where(i % 2 == 0, mail.even, mail.odd))
         r = product(P, DIRECT, tile, direct, (h * mask,), source + tile.state * P.width, feeds)
-        if P.sequences >= 64:
-            x = tiles.load(tile, x, live, H, GATES)
         if job.saved is not None:
             saved = job.saved + own_row * P.saved.size
         if P.layer_norm:

@@ -71,6 +71,8 @@ def _streaming(shape: Shape, stepwise: bool) -> Tiling:
     tile = next(fits, tiles[-1])
     chunk_bytes = 64 if shape.scalar or tile == TILES[-1] else 128  # more would spill
     chunk = min(chunk_bytes // shape.layer.dtype.itemsize, block(shape.size))
+    if tile == TILES[-1] and shape.card.capability != (9, 0):  # only Hopper's dots read in place
+        chunk = 16
     return Tiling(*tile, chunk, hold=False, stepwise=stepwise)
 
 

@@ -67,7 +67,7 @@ def serving(name, dtype=F32, **wanted):
         only(kernel),
         mock.patch.object(recurrence, "_plan", recurrence._plan.__wrapped__),
         mock.patch.object(recurrence, "make_plan", make_plan if wanted else plan.make_plan),
-        mock.patch.object(Call, "allows_tf32", lambda call: dtype == TF32),
+        mock.patch("fastrnn.calls.recurrence.tf32_allowed", lambda switch: dtype == TF32),
         # TF32 has the ten bits of float16.
         mock.patch.dict(kernels.TOLERANCE, {F32: kernels.TOLERANCE[F16]} if dtype == TF32 else {}),
     ):

@@ -10,25 +10,16 @@ import pytest
 
 from tests.backends.gpu.cuda.host import build
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("g++"), reason="needs g++ on Linux"
-)
-
-
-@pytest.fixture(scope="module")
-def binding(tmp_path_factory):
-    return build.binding(tmp_path_factory.mktemp("binding"))
-
 
 @pytest.mark.parametrize(
     ("sanitizers", "library", "random_cases"),
     [("address,alignment", "asan", 10), ("thread", "tsan", 0)],
     ids=["address", "thread"],
 )
-def test_kernels_agree_with_float64(sanitizers, library, random_cases, binding, tmp_path):
+def test_kernels_agree_with_float64(sanitizers, library, random_cases, host_binding, tmp_path):
     if not build.runtime(library):
         pytest.skip(f"g++ has no lib{library}")
-    module = build.module(tmp_path, binding, sanitizers)
+    module = build.module(tmp_path, host_binding, sanitizers)
     environment = {
         **os.environ,
         "LD_PRELOAD": f"{build.runtime(library)} {build.runtime('stdc++')}",

@@ -4,8 +4,6 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-import pybind11
-
 from tests.support import ROOT
 
 CSRC = ROOT / "csrc"
@@ -15,6 +13,8 @@ STRICT = ["-Wall", "-Wextra", "-Werror", "-Wno-unknown-pragmas", "-fno-strict-al
 
 def binding(folder):
     """The slow part, which has no kernel in it and so serves both sanitizers."""
+    import pybind11
+
     includes = [f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
     source, result = CSRC / "cuda" / "module.cpp", folder / "module.o"
     subprocess.run([*COMPILE, *includes, "-c", source, "-o", result], check=True)
