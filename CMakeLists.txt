@@ -11,6 +11,7 @@ endif()
 
 option(FASTRNN_CPU "Build the CPU kernels" ON)
 option(FASTRNN_CUDA "Build the CUDA kernels if nvcc is found" ON)
+option(FASTRNN_REQUIRE_CUDA "Fail if the CUDA kernels cannot be built" OFF)
 option(FASTRNN_WERROR "Treat compiler warnings as errors" OFF)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${FASTRNN_WERROR})
 
@@ -32,4 +33,7 @@ if(FASTRNN_CUDA)
     message(WARNING "The CUDA kernels are left out, and Triton will serve GPUs: ${nvcc} could not "
                     "compile a test program. Set CUDAHOSTCXX to a C++ compiler that it accepts.")
   endif()
+endif()
+if(FASTRNN_REQUIRE_CUDA AND NOT TARGET _cuda)
+  message(FATAL_ERROR "The CUDA kernels cannot be built, and FASTRNN_REQUIRE_CUDA is on.")
 endif()

@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import fastrnn
-from tests.support.kernels import TOLERANCE
+from tests.support.kernels import tolerance
 from tests.support.modules import (
     INPUT,
     any_module,
@@ -144,7 +144,7 @@ def test_autocast(target, kind, dtype):
     with target.serves():
         results = trace(ours, (x,), use)
     assert {p.grad.dtype for p in ours.parameters()} == {torch.float32}
-    assert_all_close(results, trace(exact, (x,), use), TOLERANCE[dtype])
+    assert_all_close(results, trace(exact, (x,), use), tolerance(dtype, *target))
 
 
 def penalty(module, x):

@@ -128,7 +128,9 @@ def test_without_our_kernels_torchs_layer_serves_and_no_loop(pretend, use):
 
     torch.use_deterministic_algorithms(use == "deterministic")
     try:
-        check(layer, (x,), "torch", run, 6e-2 if use == "bf16" else TOLERANCE[torch.float32])
+        check(
+            layer, (x,), "torch", run, TOLERANCE[torch.bfloat16 if use == "bf16" else torch.float32]
+        )
     finally:
         torch.use_deterministic_algorithms(False)
     assert card.syncs == (use == "lengths")

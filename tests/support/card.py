@@ -223,7 +223,7 @@ class PretendCard:
     def _cuda_module(self):
         limits = CARDS[self.architecture]
         if self.cuda == "host":
-            spec = importlib.util.spec_from_file_location("fastrnn._cuda", self.host_module)
+            spec = importlib.util.spec_from_file_location("host._cuda", self.host_module)
             behind = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(behind)
         else:

@@ -14,7 +14,16 @@ from fastrnn.cells import CELLS
 from fastrnn.ops import log
 
 # The largest error allowed, as a share of a tensor's largest value (or of 1, if that is smaller).
-TOLERANCE = {torch.float64: 1e-11, torch.float32: 3e-5, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+# Each is about three times the largest that these tests measure: 3e-15, 3e-6, 1.6e-3 and 5.7e-3.
+TOLERANCE = {torch.float64: 1e-14, torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 1.5e-2}
+if torch.cuda.is_available():
+    TOLERANCE[torch.float32] = 3e-5  # unmeasured: tensor cores truncate their sums
+
+
+def tolerance(dtype, backend, device):
+    if (dtype, backend, device) == (torch.bfloat16, "triton", "cpu"):
+        return 4e-2  # the interpreter truncates where a card rounds, and measures 2e-2
+    return TOLERANCE[dtype]
 
 
 @dataclass(frozen=True)
@@ -228,7 +237,9 @@ def check(op, arguments, case, backend, device, dtype, constant=()):
             assert (result is None) == (reference is None)
             if reference is not None:
                 assert result.dtype == dtype
-                assert_close(result, reference, TOLERANCE[dtype], f"{kind} {place}")
+                assert_close(
+                    result, reference, tolerance(dtype, backend, device), f"{kind} {place}"
+                )
 
 
 def assert_close(result, reference, tolerance, name="result"):

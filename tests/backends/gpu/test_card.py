@@ -186,4 +186,4 @@ def test_default_path_on_cudnn(use, monkeypatch):
     with log.record() as choices:
         results = trace(layer, (x,), run)
     assert choices[0].backend == "torch"
-    assert_all_close(results, expected, 6e-2 if use == "bf16" else 1e-4)
+    assert_all_close(results, expected, 3e-2 if use == "bf16" else 1e-4)

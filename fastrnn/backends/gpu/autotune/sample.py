@@ -14,8 +14,9 @@ from fastrnn.calls import Problem
 from fastrnn.cells import CELLS
 from fastrnn.ops import forcing
 
-# The largest error, as a share of the tensor's largest value. TF32 has float16's precision.
-TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+# The largest error, as a share of the tensor's largest value: three times what the kernels' host
+# build makes. TF32 has float16's precision. float32 allows for tensor cores, which truncate sums.
+TOLERANCE = {torch.float32: 2e-4, torch.float16: 3e-3, torch.bfloat16: 2.2e-2}
 FLOOR = 0.1  # a tensor whose values are all smaller is judged as if they were this large
 STRAYING = 0.1  # from torch's result on a long call, which has rounding errors of its own
 
@@ -124,6 +125,12 @@ class Check:
     def __init__(self, problem: Problem, module: nn.Module, batch: int, steps: int) -> None:
         self.inputs = inputs = Inputs(problem, module, batch, steps)
         self.tolerance = TOLERANCE[torch.float16 if problem.tf32 else problem.dtype]
+        if (
+            "layer_norm" in problem.options
+        ):  # which magnifies rounding, the more the fewer the units
+            self.tolerance *= max(3, 64 / problem.hidden)
+        elif 0 < problem.hidden < 16:  # a few values may all be small by chance
+            self.tolerance *= 3
         exact = [tensor.double() for tensor in inputs.tensors]
         self.expected = self._results("reference", copy.deepcopy(module).double(), exact)
         torch.cuda.synchronize()

@@ -132,7 +132,7 @@ def test_lengths_out_of_range_spoil_only_their_rows(kernel, device):
     kernel.forward(call, outputs)
     for output, expected in zip(outputs, fastrnn.backends.reference.recurrence(call), strict=False):
         assert output[:, 1:3].isnan().all()
-        kernels.assert_close(output[:, ::3], expected[:, ::3], 3e-5)
+        kernels.assert_close(output[:, ::3], expected[:, ::3], kernels.TOLERANCE[torch.float32])
 
 
 def test_pooling_lengths_out_of_range_spoil_only_their_rows(device):
@@ -143,7 +143,7 @@ def test_pooling_lengths_out_of_range_spoil_only_their_rows(device):
     pooling.KERNEL.forward(call, outputs)
     for output, expected in zip(outputs, fastrnn.backends.reference.pooling(call), strict=False):
         assert output[1:3].isnan().all()
-        kernels.assert_close(output[::3], expected[::3], 3e-5)
+        kernels.assert_close(output[::3], expected[::3], kernels.TOLERANCE[torch.float32])
 
 
 def on(device, args):
