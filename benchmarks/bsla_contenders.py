@@ -49,7 +49,7 @@ def contenders(
 
     "paper-style", "best stock" and "fastrnn" are always there. A name that starts with "+" adds
     one ingredient to the entry above it. `full` adds the slow ones, among them the "stock, ..."
-    rivals for the title of best stock. All share one set of weights, to save memory.
+    candidates for the title of best stock. All share one set of weights, to save memory.
     `config` stands in for BERT-base.
     """
     torch.manual_seed(0)

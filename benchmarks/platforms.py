@@ -1,5 +1,6 @@
 """Where the benchmarks run: the GPU if there is one, with our kernels forced, else the CPU."""
 
+import os
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ class Platform(NamedTuple):
 
 
 if torch.cuda.is_available():
+    # Each row is checked against its peer, and a child for each would take a quarter of an hour.
+    os.environ.setdefault("FASTRNN_CHECK", "0")
     _backend = "cuda" if find_spec("fastrnn._cuda") else "triton"
     PLATFORMS = [Platform("cuda", t, _backend) for t in (torch.half, torch.bfloat16, torch.float)]
 else:

@@ -10,6 +10,7 @@ import fastrnn
 from benchmarks.platforms import PLATFORMS, SECONDS, each_platform
 from fastrnn._bench import layers, peers, timing
 from fastrnn.backends import native
+from fastrnn.ops import forcing
 
 SIZES = ["input", "hidden", "layers", "directions", "batch", "steps", "shortest"]
 with (Path(__file__).parent / "workloads.csv").open() as file:
@@ -78,3 +79,21 @@ def test_cell(report, kind, size, batch, train, platform):
         result = layers.compare(contenders, platform.dtype, SECONDS, settle=len(contenders) > 2)
     row = f"{kind}Cell {size}, batch {batch}, {'training' if train else 'inference'}"
     report(f"Cells, {platform}", row, result)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch's layer serves only on a GPU")
+@pytest.mark.parametrize("name", ["bike", "word-lm", "word-lm, dropout", "bsla", "vad-step"])
+def test_torchs_route(report, name, monkeypatch):
+    """What a user pays for fastrnn where none of our kernels serves. These rows are not ours."""
+    monkeypatch.setattr(forcing.thread, "name", "torch")
+    work, rate = WORKLOADS[name.partition(",")[0]], 0.3 * ("dropout" in name)
+    x = torch.randn(work.steps, work.batch, work.input, device="cuda", requires_grad=work.train)
+
+    def contender(library):
+        layer = work.module(library, device="cuda", dropout=rate).train(work.train)
+        return layers.runner(lambda: layer(x)[0], [x, *layer.parameters()] * work.train)
+
+    with torch.set_grad_enabled(work.train):
+        contenders = {layers.OURS: contender(fastrnn), layers.STOCK: contender(torch.nn)}
+        result = layers.Result(timing.medians(contenders, SECONDS), "torch")
+    report("torch's layer behind fastrnn's dispatcher, float32", name, result)

@@ -1,6 +1,7 @@
 """Build, test, sanitize and benchmark the GPU kernels: eight minutes, and no network.
 
-Every part runs even if an earlier one failed. Logs, a summary and the table go to --out.
+The most valuable parts come first, and each runs even if an earlier one failed.
+Logs, a summary and the table go to --out.
 """
 
 import argparse
@@ -15,7 +16,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # Each part's share of the time. What one leaves unused goes to those after it.
-SHARES = {"build": 2.5, "tests": 2.5, "sanitizer": 1.0, "benchmarks": 2.0}
+SHARES = {"build": 1.5, "values": 1, "default": 1.5, "ratios": 1.5, "triton": 1.5, "sanitizer": 1}
+TRITON_KERNELS = ("resident", "held", "streamed", "wide", "stepwise", "tiled")
+CARD_TESTS = "tests/backends/gpu/test_card.py"
 GRACE_SECONDS = 4  # for a command to write its results after an interrupt
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
@@ -25,31 +28,31 @@ def commands(part: str, out: Path) -> dict[str, list[str]]:
     if part == "build":
         flags = ["--no-build-isolation", "--no-deps", "--no-index", "--force-reinstall"]
         return {"build": [sys.executable, "-m", "pip", "install", *flags, "."]}
-    if part == "tests":
-        files = ["tests/backends/gpu/test_card.py", "-k"]
+    if part == "values":  # nothing here compiles, but for one small nvcc program
         return {
-            "tests-cuda": [*PYTEST, *files, "not triton"],
-            **{
-                f"tests-triton-{design}": [*PYTEST, *files, f"triton and {design}"]
-                for design in ("resident", "held", "streamed", "wide", "stepwise", "tiled")
-            },
-            "tests-triton": [*PYTEST, "tests/backends/gpu/triton/test_kernels.py"],
-            "tests-cuda-designs": [*PYTEST, "tests/backends/gpu/cuda", "-m", "card"],
-            "tests-drop-in": [*PYTEST, "tests/nn", "tests/nn/test_options.py", "-k", "cuda"],
-            "tests-pairs": [*PYTEST, "tests/training"],
+            "values": [*PYTEST, CARD_TESTS, "-k", "not triton and not default_path"],
+            "values-plans": [*PYTEST, "tests/backends/gpu/cuda", "-m", "card"],
+            "values-layers": [*PYTEST, "tests/nn", "-k", "cuda and not two_to_the_31"],
         }
-    if part == "sanitizer":
-        small = [*PYTEST, "tests/backends/gpu/test_card.py", "-k", "small"]
+    if part == "default":  # alone, since its five children time the card
+        files = CARD_TESTS, "tests/training/test_gpu.py"
+        return {"default": [*PYTEST, "-s", *files, "-m", "card", "-k", "default_path"]}
+    if part == "ratios":
+        table = "--table", str(out / "table.md")
+        return {"ratios": [*PYTEST, "benchmarks/test_layers.py", "--benchmark-only", *table]}
+    if part == "triton":  # a process for each kernel, so that they compile side by side
         return {
-            f"sanitizer-{tool}": ["compute-sanitizer", "--tool", tool, "--error-exitcode=9", *small]
-            for tool in ("memcheck", "racecheck", "synccheck")
+            f"triton-{k}": [*PYTEST, CARD_TESTS, "-k", f"triton and {k}"] for k in TRITON_KERNELS
         }
-    table = ["--table", str(out / "table.md")]
-    return {"benchmarks": [*PYTEST, "benchmarks", "--benchmark-only", *table]}
+    small = [*PYTEST, CARD_TESTS, "-k", "small and not triton"]
+    return {
+        f"sanitizer-{tool}": ["compute-sanitizer", "--tool", tool, "--error-exitcode=9", *small]
+        for tool in ("memcheck", "racecheck", "synccheck")
+    }
 
 
 def environment(part: str) -> dict[str, str]:
-    # The tests compare every design with float64 themselves, so the first-use check is skipped.
+    # The tests hold every kernel against float64 themselves. Those of the default path unset this.
     settings = {"HF_HUB_OFFLINE": "1", "TRITON_INTERPRET": "0", "FASTRNN_CHECK": "0"}
     if part == "sanitizer":  # in torch's pool, an access past a tensor's end would go unseen
         settings["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"

@@ -78,6 +78,16 @@ def pretend(request, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def defaults(tmp_path, monkeypatch):
+    """A real card as a user first meets it."""
+    monkeypatch.setenv("FASTRNN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("FASTRNN_CHECK", raising=False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr("fastrnn.ops.dispatch._decided", {})
+    monkeypatch.setattr("fastrnn.backends.gpu.autotune.child._known", {})
+
+
+@pytest.fixture
 def instruction_set(request):
     from fastrnn.backends import native
 

@@ -96,7 +96,12 @@ class PretendCard:
         for known in (dispatch._decided, child._known, autotune.dropped):
             known.clear()
         gemm._gemm.cache_clear()
-        for name, cached in (("cuda.device", "limits"), ("cuda.recurrence", "_plan")):
+        caches = {
+            "cuda.device": "limits",
+            "cuda.recurrence": "_plan",
+            "triton.recurrence": "_plans",
+        }
+        for name, cached in caches.items():
             if module := sys.modules.get(f"fastrnn.backends.gpu.{name}"):
                 getattr(module, cached).cache_clear()
 

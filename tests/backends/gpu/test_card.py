@@ -11,7 +11,7 @@ import fastrnn
 from fastrnn.backends.gpu import catalog, gemm
 from fastrnn.backends.gpu.autotune import child
 from fastrnn.calls import Manhattan, Pooling, Problem, Recurrence
-from fastrnn.ops import dispatch, forcing, log
+from fastrnn.ops import forcing, log
 from tests.support import kernels
 from tests.support.forcing import only
 from tests.support.kernels import PairCase, RecurrenceCase
@@ -39,10 +39,16 @@ def label(kernel):
     return f"{kernel.backend}-{kernel.op}-{kernel.name}"
 
 
-def skip_if_refused(kernel, kind, case, dtype):
+def refusal(kernel, case, dtype):
+    kind = {"recurrence": Recurrence, "pooling": Pooling, "manhattan": Manhattan}[kernel.op]
     made = kind.of(*getattr(kernels, f"{kind.name}_arguments")(case))
     problem = Problem(*made.problem())._replace(device=torch.device("cuda", 0), dtype=dtype)
-    if isinstance(excuse := kernel.binaries(problem, made.batch, made.steps), str):
+    answer = kernel.binaries(problem, made.batch, made.steps)
+    return answer if isinstance(answer, str) else None
+
+
+def skip_if_refused(kernel, case, dtype):
+    if excuse := refusal(kernel, case, dtype):
         pytest.skip(excuse)
 
 
@@ -62,7 +68,7 @@ def test_cublas(dtype, tf32):
 @pytest.mark.parametrize("name", CASES)
 def test_recurrence_against_float64(kernel, name):
     case, dtype = CASES[name]
-    skip_if_refused(kernel, Recurrence, case, dtype)
+    skip_if_refused(kernel, case, dtype)
     with only(kernel):
         kernels.check_recurrence(case, kernel.backend, "cuda", dtype)
 
@@ -70,7 +76,7 @@ def test_recurrence_against_float64(kernel, name):
 @pytest.mark.parametrize("kernel", [k for k in KERNELS if k not in SCANS], ids=label)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_small_ops_against_float64(kernel, dtype):
-    skip_if_refused(kernel, {"pooling": Pooling, "manhattan": Manhattan}[kernel.op], PAIR, dtype)
+    skip_if_refused(kernel, PAIR, dtype)
     with only(kernel):
         getattr(kernels, f"check_{kernel.op}")(PAIR, kernel.backend, "cuda", dtype)
 
@@ -78,7 +84,7 @@ def test_small_ops_against_float64(kernel, dtype):
 @pytest.fixture(params=SCANS, ids=label)
 def training(request):
     """A training step on one kernel, with the input and the device lengths that it reads."""
-    skip_if_refused(request.param, Recurrence, SMALL, torch.float16)
+    skip_if_refused(request.param, SMALL, torch.float16)
     layer = fastrnn.LSTM(5, 48, bidirectional=True, device="cuda", dtype=torch.float16)
     x = torch.randn(5, 19, 5, device="cuda", dtype=torch.float16)
     lengths = torch.randint(0, 6, (19,), device="cuda")
@@ -125,15 +131,6 @@ def test_no_host_synchronisation(training):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(*results)
-
-
-@pytest.fixture
-def defaults(tmp_path, monkeypatch):
-    monkeypatch.setenv("FASTRNN_CACHE_DIR", str(tmp_path))
-    monkeypatch.delenv("FASTRNN_CHECK", raising=False)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    monkeypatch.setattr(dispatch, "_decided", {})
-    monkeypatch.setattr(child, "_known", {})
 
 
 def exactly(layer, x, use):
