@@ -110,16 +110,20 @@ class Recurrence(Call):
         self.hidden = gate_rows // self.cell.gates
         self.projected, self.layer_norm = first.w_hr is not None, first.gain_ih is not None
         self.layout = saved_layout(self.cell, self.hidden, self.width, self.layer_norm)
-        self.options = (
-            ("resets",) * (resets is not None)
-            + ("cell_states",) * cell_states
-            + ("layer_norm",) * self.layer_norm
-            + ("zoneout",) * (zone_mask is not None)
-            + ("zoneout in eval()",) * (zone_mask is None and zoneout != 0)
-            + ("recurrent_dropout",) * (input_mask is not None)
-            + ("reset_after=False" if cell == "cho_gru" else cell,) * (cell not in _TORCHS_CELLS)
-            + ("proj_size in a cell",) * (self.projected and not self.is_layer)
-        )
+        masked = resets is not None or input_mask is not None or zone_mask is not None
+        special = self.layer_norm or self.projected or cell not in _TORCHS_CELLS
+        if masked or special or zoneout or cell_states:
+            used = {
+                "resets": resets is not None,
+                "cell_states": cell_states,
+                "layer_norm": self.layer_norm,
+                "zoneout in eval()" if zone_mask is None else "zoneout": zoneout != 0
+                or zone_mask is not None,
+                "recurrent_dropout": input_mask is not None,
+                "reset_after=False" if cell == "cho_gru" else cell: cell not in _TORCHS_CELLS,
+                "proj_size in a cell": self.projected and not self.is_layer,
+            }
+            self.options = tuple(name for name, on in used.items() if on)
 
     @classmethod
     def of(cls, *args: Any) -> "Recurrence":

@@ -18,7 +18,7 @@ _DEFAULTS = {
 
 
 class DropIn(nn.Module):
-    """A module whose state is that of its torch.nn twin, unless one of fastrnn's options is on.
+    """A module whose state is that of its torch.nn namesake, unless one of fastrnn's options is on.
 
     Changing a torch.nn module's class to one of these converts it. Such a module, or a user's
     subclass, may have a `layer_norm` or a `zoneout` of its own, so an attribute is one of our
@@ -74,7 +74,7 @@ class DropIn(nn.Module):
                 nn.init.constant_(parameter, 1.0 if name.startswith("gain") else 0.0)
 
     def __prepare_scriptable__(self) -> nn.Module:
-        """Give torch.jit.script the torch.nn twin, on the same Parameters."""
+        """Give torch.jit.script the torch.nn module, on the same Parameters."""
         kind = type(self)
         if self._options():
             raise RuntimeError(f"TorchScript would lose {', '.join(self._options())} of {self}")
@@ -83,9 +83,9 @@ class DropIn(nn.Module):
                 f"TorchScript cannot compile {kind.__name__}, a subclass of a fastrnn layer; "
                 f"derive it from torch.nn.{self._stock.__name__}, or use torch.export"
             )
-        twin = nn.Module.__new__(self._stock)
-        twin.__dict__.update(self.__dict__)
-        return twin
+        stock = nn.Module.__new__(self._stock)
+        stock.__dict__.update(self.__dict__)
+        return stock
 
 
 class LstmBase(DropIn):

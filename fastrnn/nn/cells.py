@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from fastrnn import functional
@@ -27,9 +26,11 @@ class _Cell(DropIn, nn.RNNCellBase):
         cell = self._cell(options)
         if "layer_norm" in options:
             flat += [None, *attributes(self, NORM_NAMES)]
-        elif not torch.is_grad_enabled():
+        else:
             bias = flat[2] is not None or flat[3] is not None
-            result = direct.run(cell, input, hx, flat if bias else flat[:2], bias)
+            result = direct.run(
+                self, cell, input, hx, flat if bias else flat[:2], (0, 1, bias, False, False)
+            )
             if result is not None:
                 return result
         return functional.recurrent_step(cell, input, hx, Weights(*flat))

@@ -63,9 +63,9 @@ class _Layer(DropIn, nn.RNNBase):
             and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
         ):
-            form = self.num_layers, 1 + bool(self.bidirectional), self.proj_size > 0
-            bias, batch_first = bool(self.bias), bool(self.batch_first)
-            result = direct.run(cell, input, hx, flat, bias, *form, batch_first)
+            sizes = self.num_layers, 1 + bool(self.bidirectional)
+            form = *sizes, bool(self.bias), self.proj_size > 0, bool(self.batch_first)
+            result = direct.run(self, cell, input, hx, flat, form)
             if result is not None:
                 return result
         return functional.recurrent(

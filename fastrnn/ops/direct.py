@@ -1,11 +1,11 @@
-"""Plain inference on the CPU, which C++ checks and runs in one call. See csrc/cpu/direct.h."""
+"""Shortcuts for calls without options, in which Python's usual checks would be most of the time."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastrnn._torch_compat import any_autocast, dispatch_modes, function_modes
+from fastrnn._torch_compat import any_autocast, dispatch_modes, function_modes, tf32_allowed
 from fastrnn.backends import cpu
 from fastrnn.backends.native import load
 from fastrnn.ops import dispatch, log
@@ -13,29 +13,44 @@ from fastrnn.ops import dispatch, log
 ROUTE = dispatch.Route("cpu", "it is plain inference on the CPU")
 
 
-def run(
-    cell: str,
-    x: Any,
-    hx: Any,
-    weights: list[Any],
-    bias: bool,
-    layers: int = 0,
-    directions: int = 1,
-    projected: bool = False,
-    batch_first: bool = False,
-) -> Any:
-    """Return the result of a call without gradients, or None if it must go the usual way.
+def run(module: Any, cell: str, x: Any, hx: Any, weights: list[Any], form: tuple[Any, ...]) -> Any:
+    """Return the module's result, or None if the call must go the usual way.
 
-    `layers` is 0 for a cell. `weights` is in the order of torch.nn's parameters.
+    `weights` is in the order of torch.nn's parameters. `form` is layers (0 for a cell), directions,
+    bias, projected and batch_first. Only a cell may come here with gradients on.
     """
-    if type(x) is not Tensor or not x.is_cpu or dispatch.route(x, None).kernel is not cpu:
+    if type(x) is not Tensor or any_autocast():
         return None
-    if x.is_neg() or dispatch_modes() or function_modes() or any_autocast():
+    if not x.is_cpu:
+        on_torch = _known_to_go_to_torch(module.hidden_size, cell, x, hx, weights, *form)
+        return module._stock.forward(module, x, hx) if on_torch else None
+    if torch.is_grad_enabled() or dispatch.route(x, None).kernel is not cpu:
         return None
-    kernels = load("cpu")
-    form = kernels.cells[cell], layers, directions, bias, projected, batch_first
-    result = kernels.infer(*form, torch.get_num_threads(), x, hx, weights)
+    if x.is_neg() or dispatch_modes() or function_modes():
+        return None
+    kernels = load("cpu")  # C++ checks the call too; see csrc/cpu/direct.h
+    result = kernels.infer(kernels.cells[cell], *form, torch.get_num_threads(), x, hx, weights)
     if log.open_records and result is not None:
-        for _ in range(layers or 1):
+        for _ in range(form[0] or 1):
             log.note("forward", ROUTE, None)
     return result
+
+
+def _known_to_go_to_torch(
+    hidden: int, cell: str, x: Tensor, hx: Any, weights: Any, *form: Any
+) -> bool:
+    layers, directions, bias, projected, batch_first = form
+    dtype, shape = x.dtype, x.shape
+    if torch.compiler.is_compiling() or log.open_records or dispatch_modes():
+        return False
+    for state in hx if type(hx) is tuple else () if hx is None else (hx,):
+        if type(state) is not Tensor or not state.is_contiguous():  # which cuDNN refuses
+            return False
+    if len(shape) != 2 + (layers > 0):
+        return False
+    tf32 = dtype == torch.float32 and tf32_allowed("rnn" if layers else "matmul")
+    kind = "padded" if layers else "step", shape[-1], hidden, cell, weights[1].shape[-1]
+    problem = "recurrence", x.device, dtype, dtype, tf32, *kind, directions, projected, bias
+    batch, steps = (shape[not batch_first], shape[batch_first]) if layers else (shape[0], 1)
+    plain = (*problem, layers or 1, ()), batch, steps, torch.is_grad_enabled()
+    return dispatch.route(x, None, plain=plain).backend == "torch"

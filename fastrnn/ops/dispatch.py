@@ -29,15 +29,22 @@ _ON_CPU = {
     AUTO: Route("cpu", "the tensors are on the CPU", cpu),
     "cpu": Route("cpu", "it was forced", cpu, "cpu"),
 }
+_UNKNOWN = Route(OPERATOR)
 _decided: dict[tuple[Any, ...], Route] = {}
 
 
 def route(
-    x: Tensor, call: Any, stack: Stack | None = None, told: str = "", saving: bool = False
+    x: Tensor,
+    call: Any,
+    stack: Stack | None = None,
+    told: str = "",
+    saving: bool = False,
+    plain: Any = None,
 ) -> Route:
     """Decide what serves `call`, whose input is `x`, and the rest of `stack` if it starts one.
 
     An operator passes the back end that it was `told`, and whether it is `saving` for backward.
+    A shortcut has no `call`. It may give the start of a key in `_decided` as `plain`.
     """
     compiling = not told and torch.compiler.is_compiling()
     forced = told or forcing.thread.name
@@ -57,7 +64,9 @@ def route(
         if x.dtype not in _CPU_DTYPES:
             return _without_kernels("reference", f"there are no kernels for {x.dtype}", forced)
         return Route(OPERATOR, name=forced) if compiling else _ON_CPU[forced]
-    if call is None or x.is_meta or (compiling and (forced != AUTO or _exporting())):
+    if call is None:
+        return _decided.get((*(plain or ()), forced, compat.deterministic(), False), _UNKNOWN)
+    if x.is_meta or (compiling and (forced != AUTO or _exporting())):
         return Route(OPERATOR, name=forced)
     if not compiling and type(x) is not Tensor and compat.is_fake(x):
         return Route(OPERATOR, name=forced)

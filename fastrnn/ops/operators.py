@@ -114,9 +114,9 @@ class Operator:
         given.check()
         call = self._widened(given) if route.kernel is cpu and given.x.dtype in HALF else given
         grads: list[Any] = [None] * len(needs)
+        new = torch.empty_like if call.batch else torch.zeros_like
         for i in compress(range(len(needs)), needs):
-            arg = call.args[i]
-            grads[i] = arg.new_empty(arg.shape) if call.batch else arg.new_zeros(arg.shape)
+            grads[i] = new(call.args[i], memory_format=torch.contiguous_format)
         if call.batch:
             seeds = d_outputs if call is given else list(map(reference.wide, d_outputs))
             self._launch("backward", route, call, saved, seeds, grads)

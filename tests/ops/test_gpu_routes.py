@@ -171,6 +171,21 @@ def test_states_of_any_layout_on_torchs_route(pretend, kind):
     check(ours, (sample(kind), state_for(ours, 1)), "torch", use)
 
 
+@each_kind
+def test_a_later_call_on_torchs_route_goes_straight_to_torchs_forward(pretend, monkeypatch, kind):
+    pretend(**OLD)
+    shape = {} if "Cell" in kind else {"num_layers": 2, "batch_first": True, "bidirectional": True}
+    ours = with_stock(kind, CPU, **shape)[0]
+    x = sample(kind, 2, 2)
+    with torch.no_grad():
+        first = floats(ours(x))
+        monkeypatch.delattr(fastrnn.functional, "recurrent")
+        monkeypatch.delattr(fastrnn.functional, "recurrent_step")
+        assert_all_close(floats(ours(x)), first)
+        with fastrnn.backend("reference"), pytest.raises(AttributeError):
+            ours(x)
+
+
 def test_packed_input_and_its_checks_on_torchs_route(pretend):
     pretend(**OLD)
     layer, x = fastrnn.LSTM(INPUT, 6, 2, proj_size=3, dropout=0.5).eval(), sample("LSTM", 4, 3)

@@ -1,4 +1,4 @@
-"""A fastrnn layer beside its torch.nn twin in float64, and the comparison of the two."""
+"""A fastrnn layer beside its torch.nn namesake in float64, and the comparison of the two."""
 
 import pytest
 import torch

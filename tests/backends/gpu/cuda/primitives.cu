@@ -1,5 +1,5 @@
 // Checks each primitive of hardware.h against plain arithmetic. The same file builds for a card and
-// for the host twin, so passing on both shows that the twin behaves as the hardware does.
+// for the host, so passing on both shows that the host build behaves as the hardware does.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>

@@ -1,4 +1,4 @@
-"""Each hardware primitive against plain arithmetic, on a card and in its host twin."""
+"""Each hardware primitive against plain arithmetic, on a card and in the host build."""
 
 import shutil
 import subprocess
