@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks.report import Report
 from fastrnn.backends import native
@@ -36,17 +37,22 @@ def full(request):
 def report(benchmark):
     """Returns add(table, row, result, **columns).
 
-    Contenders must take turns, which pytest-benchmark cannot arrange, so it is handed fastrnn's
-    median afterwards, and the others' as extra information.
+    The tables' contenders take turns, which pytest-benchmark cannot arrange. It times fastrnn's call
+    again by itself, and keeps the medians from the turns as extra information.
     """
 
     def add(table, row, result, **columns):
         if table:
             REPORT.add(table, row, result, **columns)
-        clock = iter([0.0, result.seconds["fastrnn"]])
-        benchmark.group, benchmark._timer = table, lambda: next(clock)
+        benchmark.group, calls = table, round(0.01 / result.seconds["fastrnn"]) or 1
         benchmark.extra_info.update(result.seconds, ratio=result.ratio)
-        benchmark.pedantic(lambda: None, rounds=1)
+
+        def call():
+            result.ours()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+
+        benchmark.pedantic(call, iterations=calls, rounds=3)
 
     return add
 

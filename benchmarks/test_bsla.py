@@ -39,6 +39,5 @@ def test_bsla_step(report, full):
     served_by = ", ".join(sorted({choice.backend for choice in choices}))
     note = f"Projections use LCQMC's sentence lengths for both sets. Served by: {served_by}."
     REPORT.notes += [*lines, "", note]
-    report(
-        None, None, layers.Result({"fastrnn": seconds["fastrnn"], "stock": best_stock}, served_by)
-    )
+    times = {"fastrnn": seconds["fastrnn"], "stock": best_stock}
+    report(None, None, layers.Result(times, served_by, steps["fastrnn"]))

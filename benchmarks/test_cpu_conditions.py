@@ -27,9 +27,9 @@ def test_threads(report, name, count):
     torch.set_num_threads(count)
     try:
         result = layers.measure(WORKLOADS[name], seconds=1)
+        report("One thread, and more threads than cores", f"{name} on {count}", result)
     finally:
         torch.set_num_threads(before)
-    report("One thread, and more threads than cores", f"{name} on {count}", result)
 
 
 @pytest.mark.parametrize("name", ["bsla", "word-lm", "bsla-infer"])

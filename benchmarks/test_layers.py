@@ -95,5 +95,5 @@ def test_torchs_route(report, name, monkeypatch):
 
     with torch.set_grad_enabled(work.train):
         contenders = {layers.OURS: contender(fastrnn), layers.STOCK: contender(torch.nn)}
-        result = layers.Result(timing.medians(contenders, SECONDS), "torch")
+        result = layers.timed(contenders, SECONDS, "torch")
     report("torch's layer behind fastrnn's dispatcher, float32", name, result)

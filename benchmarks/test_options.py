@@ -6,7 +6,7 @@ import torch
 import fastrnn
 from benchmarks import loops
 from benchmarks.platforms import SECONDS, each_platform
-from fastrnn._bench import layers, timing
+from fastrnn._bench import layers
 
 STEPS, BATCH, PLAIN = 100, 16, "fastrnn, plain"
 RANDOM = {"recurrent_dropout": 0.2, "weight_dropout": 0.2, "zoneout": 0.1}
@@ -55,7 +55,7 @@ def test_option(report, option, hidden, platform, full):
         )
     # Random masks differ, and layer norm magnifies rounding over many steps: the tests cover those.
     if option in RANDOM or option == "layer_norm":
-        result = layers.Result(timing.medians(contenders, SECONDS), platform.backend or "cpu")
+        result = layers.timed(contenders, SECONDS, platform.backend or "cpu")
     else:
         result = layers.compare(contenders, platform.dtype, SECONDS)
     cost = result.seconds[layers.OURS] / result.seconds[PLAIN] - 1

@@ -1,10 +1,12 @@
-"""Trains other people's models before and after fastrnn.convert, and compares losses and time.
+"""Trains other people's models on torch.nn and on fastrnn, and compares losses and time.
 
-pip install asteroid "darts[torch]" sb3-contrib
-python -m benchmarks.trials
+pip install asteroid "darts[torch]" sb3-contrib pytorch-forecasting neural-amp-modeler pytorch-nlp
+python -m benchmarks.trials [NAME ...]
 """
 
+import sys
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -18,19 +20,9 @@ def asteroid_dprnn(prepare):
     from asteroid.models import DPRNNTasNet
 
     model = DPRNNTasNet(n_src=2, n_repeats=2)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     prepare(model)
     sources = torch.randn(2, 2, 16000)
-
-    def train():
-        for _ in range(4):
-            loss = (model(sources.sum(1)) - sources).square().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            yield loss.item()
-
-    return lambda: list(train())
+    return steps_of(model, lambda: (model(sources.sum(1)) - sources).square().mean(), 4)
 
 
 def darts_gru(prepare):
@@ -84,13 +76,64 @@ def recurrent_ppo(prepare):
     return lambda: list(train())
 
 
-def main():
-    for trial in (asteroid_dprnn, darts_gru, recurrent_ppo):
+def steps_of(model, loss_of, count):
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3)
+
+    def train():
+        for _ in range(count):
+            optimizer.zero_grad()
+            loss = loss_of()
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    return lambda: list(train())
+
+
+def deepar(_):
+    """Probabilistic forecasting, on a subclass of nn.LSTM that packs its input."""
+    import pandas as pd
+    from pytorch_forecasting import DeepAR, TimeSeriesDataSet
+
+    frame = pd.DataFrame({"time": np.tile(np.arange(300), 4), "id": np.arange(1200) // 300})
+    frame["value"] = np.sin(frame.time / 6 + frame.id)
+    lengths = {"min_encoder_length": 48, "max_encoder_length": 96, "max_prediction_length": 24}
+    data = TimeSeriesDataSet(
+        frame, "time", "value", ["id"], time_varying_unknown_reals=["value"], **lengths
+    )
+    model = DeepAR.from_dataset(data, hidden_size=64, rnn_layers=2)
+    x, y = next(iter(data.to_dataloader(batch_size=64)))
+    return steps_of(model, lambda: model.loss(model(x).prediction, y), 10)
+
+
+def neural_amp_modeler(_):
+    """A guitar amplifier's sound, sample by sample, on a subclass of nn.LSTM."""
+    from nam.models.recurrent import LSTM
+
+    model, sound = LSTM(hidden_size=18, num_layers=3), torch.randn(16, 4096)
+    return steps_of(model, lambda: (model(sound) - sound.tanh()).square().mean(), 4)
+
+
+def weight_drop(_):
+    """pytorch-nlp's subclass of nn.GRU, which draws a mask over its weights for each call."""
+    from torchnlp.nn import WeightDropGRU
+
+    model, x = WeightDropGRU(128, 256, weight_dropout=0.3), torch.randn(70, 20, 128)
+    return steps_of(model, lambda: model(x)[0].square().mean(), 10)
+
+
+CONVERTED = asteroid_dprnn, darts_gru, recurrent_ppo
+ENABLED = deepar, neural_amp_modeler, weight_drop  # subclasses, which convert leaves alone
+
+
+def main(*names):
+    for trial in (t for t in CONVERTED + ENABLED if t.__name__ in names or not names):
         losses, seconds = {}, {"stock": [], "fastrnn": []}
         for name, prepare in [("stock", lambda model: model), ("fastrnn", fastrnn.convert)] * 3:
             torch.manual_seed(0)
             train = trial(prepare)
-            with log.record() as choices:
+            enabled = name == "fastrnn" and trial in ENABLED
+            with fastrnn.enable() if enabled else nullcontext(), log.record() as choices:
                 start = time.perf_counter()
                 losses[name] = np.array(train())
                 seconds[name].append(time.perf_counter() - start)
@@ -104,4 +147,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -11,6 +11,7 @@ from types import ModuleType
 from fastrnn import functional
 from fastrnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from fastrnn.nn.convert import convert, revert
+from fastrnn.nn.enable import disable, enable
 from fastrnn.nn.explain import explain
 from fastrnn.nn.manhattan import ManhattanHead
 from fastrnn.nn.pooling import AttentionPooling
@@ -28,6 +29,8 @@ __all__ = [
     "RNNCell",
     "backend",
     "convert",
+    "disable",
+    "enable",
     "explain",
     "functional",
     "revert",

@@ -24,6 +24,12 @@ function_modes = _C._len_torch_function_stack
 any_autocast = _C._is_any_autocast_enabled
 any_requires_grad = _C._any_requires_grad
 deterministic = _C._get_deterministic_algorithms
+in_transform = _C._functorch.peek_interpreter_stack  # true even below the transform's own layer
+compiler_watching = _C._dynamo.eval_frame.get_eval_frame_callback  # for the frames that we call
+
+# The profiler. record_function would cost microseconds even when that is off.
+profiling = _C._autograd._profiler_enabled
+profiled = _C._profiler._RecordFunctionFast
 
 # torch.backends.cpu does not report it.
 cpu_has_bfloat16 = torch.cpu._is_avx512_bf16_supported
@@ -57,9 +63,10 @@ def tf32_allowed(switch: str) -> bool:
     return _C._get_fp32_precision_getter("cuda", switch) == "tf32"
 
 
-def saved_tensors_hooked() -> bool:
-    """Whether something, such as a checkpoint, takes the tensors that autograd saves."""
-    return _C._autograd._top_saved_tensors_default_hooks(True) is not None
+def unpack_hook() -> Any:
+    """What gives back the tensors that autograd saves now, such as a checkpoint's; or None."""
+    hooks = _C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks and hooks[1]
 
 
 def transforming() -> bool:
@@ -121,12 +128,12 @@ def allow_rnn() -> Any:
     return torch._dynamo.config.patch(allow_rnn=True)
 
 
-def layer_weights(layer: nn.RNNBase) -> list[Any]:
+def layer_weights(layer: nn.RNNBase, traced: bool) -> list[Any]:
     """The weights that torch's own forward would use, in its order, after any outside change."""
     names = layer._flat_weights_names
-    if torch.compiler.is_compiling():
-        return [getattr(layer, name) for name in names]
-    if not all(map(is_, layer._flat_weights, map(layer._parameters.get, names))):
+    if traced or not all(map(is_, layer._flat_weights, map(layer._parameters.get, names))):
+        if torch.compiler.is_compiling():
+            return [getattr(layer, name) for name in names]
         layer._update_flat_weights()  # slow, and seldom needed
     return layer._flat_weights
 
@@ -135,6 +142,53 @@ def attributes(module: nn.Module, names: tuple[str, ...]) -> list[Any]:
     """getattr for each name, but several times as fast for a parameter."""
     own = module._parameters
     return [own[name] if name in own else getattr(module, name) for name in names]
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def never_compiled(function: Any) -> Any:
+    """Keep Dynamo from a function that C++ calls, and from all that it calls, at no cost."""
+    frames = _C._dynamo.eval_frame
+    skip: Any = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def unregister(library: torch.library.Library, operators: Any) -> None:
+    """A Library has no public way to take back its kernels, and the compiler remembers them."""
+    library._destroy()
+    for operator in operators:
+        operator._dispatch_cache.clear()
+
+
+def torchs_kernel(operator: Any, key: str, keys: Any, *args: Any) -> Any:
+    """Run an operator that torch builds from others, as if we had registered nothing for it."""
+    if key == "BackendSelect":
+        return operator.redispatch(keys.remove(_C.DispatchKey.BackendSelect), *args)
+    if _C._dispatch_tls_is_dispatch_key_included(_C.DispatchKey.PythonDispatcher):
+        return operator.decompose(*args)  # the compiler's form of it, in Python
+    return operator._op_dk(_C.DispatchKey.CompositeImplicitAutograd, *args)
+
+
+def script_as(module: nn.Module, stock: type) -> None:
+    """From __prepare_scriptable__: give the module another class while TorchScript compiles it.
+
+    Returning another module would not do, since torch puts that one into the user's own model.
+    """
+    recursive = torch.jit._recursive
+    create = recursive.create_script_module
+
+    def create_once(*args: Any, **keywords: Any) -> Any:
+        recursive.create_script_module = create
+        own, module.__class__ = type(module), stock
+        try:
+            return create(*args, **keywords)
+        finally:
+            module.__class__ = own
+
+    recursive.create_script_module = create_once
 
 
 def children(module: nn.Module) -> Any:

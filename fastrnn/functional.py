@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -13,10 +14,11 @@ from fastrnn.calls import Manhattan, Pooling, Recurrence, Stack, Weights
 from fastrnn.cells import CELLS
 from fastrnn.ops import arguments, stack
 from fastrnn.ops.arguments import Lengths
-from fastrnn.ops.precision import Precision
+from fastrnn.ops.precision import Precision, carried
 
 __all__ = ["Weights", "attention_pooling", "manhattan_head", "recurrent", "recurrent_step"]
 
+RATES = "recurrent_dropout", "weight_dropout", "zoneout"
 State = Tensor | tuple[Tensor, Tensor]
 
 
@@ -67,8 +69,9 @@ def recurrent(
             x, flags = x.transpose(0, 1), None if flags is None else flags.T
         batch = x.shape[1]
 
-    mixed = x.dtype != first.w_ih.dtype or any_autocast()
-    precision = Precision(x, first.w_ih, layer=True) if mixed else None
+    precision = None
+    if x.dtype != first.w_ih.dtype or any_autocast():
+        precision = Precision(x, first.w_ih, carried(cell, x, h0, c0), layer=True)
     checking = not is_tracing()  # a trace would warn of every comparison of sizes
     if checking and x.shape[-1] != first.w_ih.shape[1]:
         raise RuntimeError(
@@ -87,12 +90,26 @@ def recurrent(
     if precision is not None:
         x, h0, c0 = precision.inputs([x, h0, c0])
         weights = [[Weights(*precision.weights(w)) for w in layer] for layer in weights]
+    # Backward must not read a buffer of the caller's where torch's would have read a copy.
+    if checking and torch.is_grad_enabled():
+        if sizes is not None:
+            x, h0, c0, sizes = arguments.private(x, h0, c0, sizes)
+        elif batch_sizes is None:
+            x = x.contiguous()
+        elif not torch.compiler.is_compiling():
+            batch_sizes = batch_sizes.clone()
+        flags = flags if flags is None else flags.clone()
+    if recurrent_dropout or weight_dropout or zoneout:
+        rates = recurrent_dropout, weight_dropout, zoneout
+        recurrent_dropout, weight_dropout, zoneout = map(arguments.rate, RATES, rates)
 
     sequence = x, h0, c0, batch, sizes, batch_sizes, flags, bool(cell_states), float(zoneout)
     mode: tuple[Any, ...] = (training is None,)
     if training:
         mode = True, True, dropout * (len(weights) > 1), recurrent_dropout, weight_dropout
     out, h, c, cells = stack.run(Stack(cell, weights, *sequence, *mode))
+    if precision is not None and first.w_hr is not None:  # a product gives h
+        out, h = out.to(precision.autocast), h.to(precision.autocast)
 
     if batch_sizes is not None:
         if restore is not None:
@@ -123,7 +140,7 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
     if input.dim() == 1:
         x = x.unsqueeze(0)
     if x.dtype != weights.w_ih.dtype or any_autocast():
-        precision = Precision(x, weights.w_ih)
+        precision = Precision(x, weights.w_ih, carried(cell, x, h, c))
         x, h, c = precision.inputs([x, h, c])
         weights = Weights(*precision.weights(weights))
     unused = None, None, None, None, None  # lengths, batch sizes, resets and masks
@@ -163,6 +180,10 @@ def attention_pooling(
     if precision is not None:
         x = precision.inputs([x])[0]
         weight, shift, vector = precision.weights([weight, shift, vector])
+    if (
+        sizes is not None and torch.is_grad_enabled() and not is_tracing()
+    ):  # as masking the padding would
+        x, sizes = arguments.private(x, sizes)
     return tuple(ops.pooling.run(Pooling(x, sizes, weight, shift, vector)))
 
 
@@ -172,7 +193,15 @@ def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor
     p and q are (batch, dim), or (batch, steps, dim), for which |p - q| is summed over the steps.
     """
     p, q = arguments.tensor("p", p), arguments.tensor("q", q)
+    precision = None
     if p.dtype != weight.dtype or any_autocast():
-        precision = Precision(p, weight)
+        precision = Precision(p, weight, exact=(p, q))
         (p, q), (weight, bias) = precision.inputs([p, q]), precision.weights([weight, bias])
-    return ops.manhattan.run(Manhattan(p, q, weight, bias))[0]
+    if torch.is_grad_enabled() and not is_tracing():  # the formula would save only p - q
+        p, q = arguments.private_if_data(p), arguments.private_if_data(q)
+    logits = ops.manhattan.run(Manhattan(p, q, weight, bias))[0]
+    return logits if precision is None else logits.to(precision.autocast)
+
+
+for _name in __all__[1:]:
+    torch.fx.wrap(_name)  # each is one node of a torch.fx graph

@@ -71,7 +71,8 @@ class DirectCall {
 
   bool read_input() {
     TensorView view;
-    if (!gates || !reader.read(x, view) || (view.bits != 32 && view.bits != 64)) return false;
+    if (!gates || !reader.read_argument(x, view) || (view.bits != 32 && view.bits != 64))
+      return false;
     const Index last = view.dimensions - 1, batched = last - (form.layers > 0);
     if ((batched != 0 && batched != 1) || view.strides[last] != 1) return false;
     const Index batch = form.layers && !form.batch_first, time = batched && form.batch_first;
@@ -88,7 +89,7 @@ class DirectCall {
   template <class Pointer>
   bool read_dense(pybind11::handle tensor, const Shape& shape, Pointer& to) const {
     TensorView view;
-    if (!reader.read(tensor, view) || view.bits != 8 * job.value_bytes) return false;
+    if (!reader.read_argument(tensor, view) || view.bits != 8 * job.value_bytes) return false;
     to = view.data;
     return view.is_dense({shape[0], shape[1], shape[2]});
   }
@@ -137,8 +138,9 @@ class DirectCall {
     const auto tensor = pybind11::reinterpret_steal<pybind11::object>(
         PyObject_VectorcallMethod(method, arguments, count + 1, nullptr));
     if (!tensor) throw pybind11::error_already_set();
-    if (!read_dense(tensor, shape, data))
-      throw std::runtime_error("new_empty gave no plain tensor");
+    TensorView view;
+    if (!reader.read(tensor, view)) throw std::runtime_error("new_empty gave no plain tensor");
+    data = view.data;
     return tensor;
   }
 

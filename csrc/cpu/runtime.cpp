@@ -7,7 +7,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 #include <new>
+#include <sstream>
+#include <string>
 #include <utility>
 
 #ifdef _OPENMP
@@ -24,7 +27,17 @@ constexpr Index kHugePage = 2 << 20;
 constexpr Index kKeptBytes = 64 << 20;  // the most scratch memory that a thread keeps
 constexpr int kSpins = 256;             // after these, the awaited thread may need this core
 
-bool forked = false;
+// Whether the process was forked before this module was loaded: Linux's flag PF_FORKNOEXEC.
+bool began_as_fork() {
+  std::string line, field;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  for (int i = 0; i < 6; ++i) fields >> field;
+  unsigned flags = 0;
+  return fields >> flags && flags & 0x40;
+}
+
+bool forked = began_as_fork();
 [[maybe_unused]] const int fork_hook = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 // Gradients that vanish over a long sequence would otherwise slow every operation on them.

@@ -58,6 +58,16 @@ class TensorReader {
     return true;
   }
 
+  // As read(), but also false for a negated view, whose sign DLPack does not show.
+  bool read_argument(pybind11::handle object, TensorView& view) const {
+    static PyObject* const method = PyUnicode_InternFromString("is_neg");
+    if (!read(object, view)) return false;
+    const auto negated = pybind11::reinterpret_steal<pybind11::object>(
+        PyObject_CallMethodNoArgs(object.ptr(), method));
+    if (!negated) throw pybind11::error_already_set();
+    return negated.ptr() == Py_False;
+  }
+
  private:
   // Laid out as the start of DLPackExchangeAPI.
   struct Exchange {

@@ -60,6 +60,7 @@ class Workload:
 class Result:
     seconds: dict[str, float]
     served_by: str
+    ours: Callable[[], object]  # the call that was timed
 
     @property
     def best_peer(self) -> str:
@@ -103,7 +104,14 @@ def compare(
             if not (mine - theirs).norm() <= tolerance * theirs.norm():
                 raise RuntimeError(f"fastrnn and {name} give different results")
     served_by = ", ".join(sorted({choice.backend for choice in choices}))
-    return Result(timing.medians(contenders, seconds, settle=settle), served_by)
+    return timed(contenders, seconds, served_by, settle)
+
+
+def timed(
+    contenders: timing.Contenders, seconds: float, served_by: str, settle: bool = False
+) -> Result:
+    ours = contenders[OURS] if torch.is_grad_enabled() else torch.no_grad()(contenders[OURS])
+    return Result(timing.medians(contenders, seconds, settle), served_by, ours)
 
 
 def measure(

@@ -1,11 +1,16 @@
 """The C++ SIMD kernels. Each job lists the fields of a struct in csrc/cpu/jobs.h, in order."""
 
+import contextlib
+
 import torch
 from torch import Tensor
 
 from fastrnn.backends.native import Pointers, load
 from fastrnn.calls import Call, Manhattan, Pooling, Recurrence, Tensors
 from fastrnn.calls.stack import SLOTS
+
+with contextlib.suppress(ImportError):
+    load("cpu")  # now, so that it hears of any fork
 
 _NO_WEIGHTS = [0] * SLOTS
 _NO_LAYOUT = [0] * 7

@@ -1,5 +1,6 @@
 """Every op as torch.nn would run it: the default on a GPU, where a layer is cuDNN's."""
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,21 @@ from fastrnn.cells import CELLS
 
 # cuDNN copies weights that were cast, masked or cut from a stack. No flatten_parameters() can help.
 warnings.filterwarnings("ignore", "RNN module weights are not part of", module=__name__)
+
+
+class _Thread(threading.local):
+    running = False  # whether torch's layer is running for us, which fastrnn.enable() must allow
+
+
+thread = _Thread()
+
+
+def for_us(function: Callable[..., Any], *args: Any) -> Any:
+    thread.running = True
+    try:
+        return function(*args)
+    finally:
+        thread.running = False
 
 
 def initial_states(stack: Stack) -> list[Tensor]:
@@ -48,9 +64,9 @@ def layers(stack: Stack) -> Tensors:
     form = biases > 0, count, 0.0, training, directions == 2
     kernel, hx = getattr(torch, stack.cell), states if len(states) == 2 else states[0]
     if stack.batch_sizes is None:
-        results = kernel(x, hx, flat, *form, False)
+        results = for_us(kernel, x, hx, flat, *form, False)
     else:
-        results = kernel(x, stack.batch_sizes, hx, flat, *form)
+        results = for_us(kernel, x, stack.batch_sizes, hx, flat, *form)
     return [t.to(x.dtype) for t in results] if autocast else results
 
 
@@ -83,8 +99,16 @@ def recurrence(call: Recurrence) -> Tensors:
     if h is None or (c is None and call.cell.cell_state):
         zeros = x.new_zeros(call.batch, call.hidden)
         h, c = zeros if h is None else h, zeros if c is None else c
-    kernel, weights = getattr(torch, f"{call.cell_name}_cell"), _cast(call, call.weights[0][:4])
-    h, c = kernel(x, (h, c), *weights) if call.cell.cell_state else (kernel(x, h, *weights), None)
+    own = call.weights[0]
+    if (own.b_ih is None) != (own.b_hh is None):  # torch's fused cell would drop the other too
+        (own,) = with_all_biases([own])
+    kernel, weights = getattr(torch, f"{call.cell_name}_cell"), _cast(call, own[:4])
+    state = (h, c) if call.cell.cell_state else h
+    if torch.compiler.is_compiling():
+        state = kernel(x, state, *weights)
+    else:
+        state = for_us(kernel, x, state, *weights)
+    h, c = state if call.cell.cell_state else (state, None)
     return None, h.to(x.dtype), c if c is None else c.to(x.dtype), None
 
 

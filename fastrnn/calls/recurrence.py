@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastrnn._torch_compat import tf32_allowed
 from fastrnn.calls.base import WEIGHT, Call, Tensors
-from fastrnn.calls.stack import SLOTS, Stack, Weights
+from fastrnn.calls.stack import SLOTS, Stack, Weights, with_all_biases
 from fastrnn.cells import CELLS, Cell
 
 _TORCHS_CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -70,6 +70,7 @@ class Recurrence(Call):
         ]
     )
     results, constants = 4, (8, 12)
+    fields: tuple[Any, ...] = ()  # what `problem` last returned
     first_weight = 12  # its position among the arguments
 
     def __init__(
@@ -134,9 +135,17 @@ class Recurrence(Call):
         return cls(*args[:first], weights)  # type: ignore[call-arg]
 
     def as_stack(self, expects_backward: bool = True) -> Stack:
-        """For a layer without options."""
+        """For a layer without options, which may be the first of several.
+
+        Given no biases, cuDNN would take the next layer's weights for them.
+        """
         sequence = self.x, self.h0, self.c0, self.batch, self.lengths, self.batch_sizes
-        return Stack(self.cell_name, [self.weights], *sequence, expects_backward=expects_backward)
+        return Stack(
+            self.cell_name,
+            [with_all_biases(self.weights)],
+            *sequence,
+            expects_backward=expects_backward,
+        )
 
     def problem(self, stack: Stack | None = None) -> tuple[Any, ...]:
         x, lengths, first, options = self.x, self.lengths, self.weights[0], self.options
@@ -148,12 +157,13 @@ class Recurrence(Call):
             options += ("cell_states",)
         bias = first.b_hh if first.b_ih is None else first.b_ih
         tf32 = x.dtype == torch.float32 and tf32_allowed("rnn" if self.is_layer else "matmul")
-        return (
+        self.fields = (
             *(self.name, x.device, x.dtype, (first.w_hh if bias is None else bias).dtype),
             *(tf32, form if self.is_layer else "step", self.input_size, self.hidden),
             *(self.cell_name, self.width, self.directions, self.projected, bias is not None),
             *(1 if stack is None else len(stack.weights), options),
         )
+        return self.fields
 
     def check(self, values: bool = True) -> None:
         x, batch, lengths, cell = self.x, self.batch, self.lengths, self.cell

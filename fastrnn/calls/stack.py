@@ -25,6 +25,22 @@ class Weights(NamedTuple):
 SLOTS = len(Weights._fields)
 
 
+def group_weights(
+    flat: Sequence[Any], layers: int, directions: int, bias: bool, projected: bool
+) -> list[list[Weights]]:
+    """Arrange torch.nn's list of parameters by layer, then by direction."""
+    count = len(flat) // (layers * directions)
+    grouped: list[list[Weights]] = []
+    for i in range(layers * directions):
+        own = flat[i * count : (i + 1) * count]
+        if projected and not bias:
+            own = own[0], own[1], None, None, own[2]
+        if i % directions == 0:
+            grouped.append([])
+        grouped[-1].append(Weights(*own))
+    return grouped
+
+
 def with_all_biases(weights: Sequence[Weights], dtype: Any = None) -> list[Weights]:
     """Put zeros in the place of missing biases, for kernels that take all of them or none."""
     return [

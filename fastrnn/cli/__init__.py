@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fastrnn.cli import bench, compare, info, scoring, train
+from fastrnn.cli import bench, compare, info, run, scoring, train
 from fastrnn.errors import InputError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("info")(info.info)
+app.command("run", context_settings=run.SETTINGS)(run.run)
 app.command("bench")(bench.bench)
 app.command("train")(train.train)
 app.command("compare")(compare.compare)

@@ -35,4 +35,5 @@ class PairModel(nn.Module):
         raise NotImplementedError
 
     def forward(self, ids: Tensor, lengths: Tensor, packing: Packing | None = None) -> Tensor:
+        """Return the logits (pairs,)."""
         return self.score(ids, lengths, packing)[0]

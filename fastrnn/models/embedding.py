@@ -23,6 +23,7 @@ class WordEmbedding(nn.Module):
         self.register_buffer("fixed", torch.zeros(fixed_words, width))
 
     def forward(self, ids: Tensor) -> Tensor:
+        """Return each id's row, as (*ids.shape, width)."""
         if not len(self.fixed):
             return F.embedding(ids, self.weight)
         learnt = ids < len(self.weight)

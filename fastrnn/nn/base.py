@@ -1,20 +1,23 @@
 """What the subclasses of torch.nn's recurrent modules share."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor, fx, nn
 
+from fastrnn._torch_compat import has_forward_hooks, script_as
 from fastrnn.cells import CELLS
+from fastrnn.functional import RATES
+from fastrnn.ops import arguments
+
+Device = torch.device | str | int | None
 
 NORM_NAMES = ("gain_ih", "gain_hh", "gain_c", "bias_c")
-_DEFAULTS = {
-    "layer_norm": False,
-    "reset_after": True,
-    "recurrent_dropout": 0.0,
-    "weight_dropout": 0.0,
-    "zoneout": 0.0,
-}
+UNSET = float("0")  # a rate's default, which is told by its identity from a zero that was passed
+_DEFAULTS = {"layer_norm": False, "reset_after": True, **dict.fromkeys(RATES, UNSET)}
 
 
 class DropIn(nn.Module):
@@ -26,33 +29,77 @@ class DropIn(nn.Module):
     """
 
     _stock: ClassVar[type[nn.Module]]
+    _family: ClassVar[str]  # "lstm", "gru" or "rnn"
+    _offered: tuple[str, ...]  # the options that the class has
     _option_names: tuple[str, ...] = ()
     hidden_size: int
     bias: bool
 
     def _cell(self, options: dict[str, Any]) -> str:
         """The name of the cell, as fastrnn.functional takes it."""
-        raise NotImplementedError
+        if self._family == "gru" and "reset_after" in options:
+            return "cho_gru"
+        if self._family == "rnn" and self.nonlinearity not in ("tanh", "relu"):
+            raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
+        return f"rnn_{self.nonlinearity}" if self._family == "rnn" else self._family
 
-    def _add_options(self, **options: Any) -> None:
+    def _add_options(self, like: Tensor, suffixes: Iterable[str], **options: Any) -> None:
         for name, value in options.items():
-            if value != _DEFAULTS[name] or "_stock" in vars(type(self)):
-                setattr(self, name, value)
+            if value is not _DEFAULTS[name] or "_stock" in vars(type(self)):
                 self._option_names += (name,)
+                vars(self)[name] = arguments.rate(name, value) if name in RATES else bool(value)
+        if options["layer_norm"]:
+            self._add_norms(like, suffixes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._offered and (name in self._option_names or self._adopts(name, value)):
+            if name == "layer_norm" and bool(value) != vars(self).get(name, False):
+                raise ValueError("layer_norm has parameters, so it can only be given to __init__")
+            value = arguments.rate(name, value) if name in RATES else bool(value)
+            if name not in self._option_names:
+                self._option_names += (name,)
+        super().__setattr__(name, value)
+
+    def _adopts(self, name: str, value: Any) -> bool:
+        """Whether a first assignment sets our option, and not an attribute of a subclass's own."""
+        if hasattr(self, name) or value is None or callable(value):
+            return False
+        caller: Any = sys._getframe(1)
+        while caller.f_code.co_name == "__setattr__":
+            caller = caller.f_back
+        if caller.f_locals.get("self") is not self:
+            return True
+        if name in RATES and isinstance(value, int | float) and value:
+            warnings.warn(
+                f"{type(self).__name__} sets a {name} of its own, which fastrnn does not apply; "
+                f"for fastrnn's, pass {name}= to super().__init__",
+                stacklevel=3,
+            )
+        return False
 
     def _options(self) -> dict[str, Any]:
         """The options that are on."""
-        options = {}
+        options, own = {}, vars(self)
         for name in self._option_names:
-            value = getattr(self, name)
-            if value != _DEFAULTS[name]:
-                options[name] = value
+            if own[name] != _DEFAULTS[name]:
+                options[name] = own[name]
         return options
+
+    def _fx_node(self, input: fx.Proxy, *args: Any, **keywords: Any) -> fx.Proxy | None:
+        """Appear in a torch.fx graph as one module, unless that would run some code twice."""
+        tracer: Any = input.tracer
+        if "_stock" not in vars(type(self)) or has_forward_hooks(self) or tracer.root is self:
+            return None
+        given = {name: value for name, value in keywords.items() if value is not None}
+        return tracer.create_proxy(
+            "call_module", tracer.path_of_module(self), (input, *args), given
+        )
 
     def extra_repr(self) -> str:
         return ", ".join([super().extra_repr(), *(f"{k}={v}" for k, v in self._options().items())])
 
     def reset_parameters(self) -> None:
+        """Draw the weights afresh, as torch.nn does, and restore the norms' gains and biases."""
         super().reset_parameters()  # type: ignore[misc]
         if "layer_norm" in self._options():
             self._reset_norms()
@@ -74,38 +121,14 @@ class DropIn(nn.Module):
                 nn.init.constant_(parameter, 1.0 if name.startswith("gain") else 0.0)
 
     def __prepare_scriptable__(self) -> nn.Module:
-        """Give torch.jit.script the torch.nn module, on the same Parameters."""
+        """Have torch.jit.script compile the torch.nn module, on the same Parameters."""
         kind = type(self)
         if self._options():
             raise RuntimeError(f"TorchScript would lose {', '.join(self._options())} of {self}")
         if "_stock" not in vars(kind):
             raise RuntimeError(
                 f"TorchScript cannot compile {kind.__name__}, a subclass of a fastrnn layer; "
-                f"derive it from torch.nn.{self._stock.__name__}, or use torch.export"
+                f"derive it from torch.nn.{self._stock.__name__}, and use fastrnn.enable()"
             )
-        stock = nn.Module.__new__(self._stock)
-        stock.__dict__.update(self.__dict__)
-        return stock
-
-
-class LstmBase(DropIn):
-    def _cell(self, options: dict[str, Any]) -> str:
-        return "lstm"
-
-
-class GruBase(DropIn):
-    def __init__(self, *args: Any, reset_after: bool = True, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._add_options(reset_after=bool(reset_after))
-
-    def _cell(self, options: dict[str, Any]) -> str:
-        return "cho_gru" if "reset_after" in options else "gru"
-
-
-class RnnBase(DropIn):
-    nonlinearity: str
-
-    def _cell(self, options: dict[str, Any]) -> str:
-        if self.nonlinearity not in ("tanh", "relu"):
-            raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
-        return f"rnn_{self.nonlinearity}"
+        script_as(self, self._stock)
+        return self

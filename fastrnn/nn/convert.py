@@ -18,7 +18,8 @@ def convert(model: Model) -> Model:
     """Turn torch.nn's recurrent layers and cells into fastrnn's, in place, and return the model.
 
     Only their class changes: Parameters, hooks, training mode and sharing all stay, so an optimizer
-    built earlier goes on working. Subclasses are left alone, and a warning names them.
+    built earlier goes on working. Subclasses are left alone, and a warning names them;
+    `enable` serves those.
     """
     return _swap(model, {ours._stock: ours for ours in _OURS}, "convert")
 
@@ -35,16 +36,16 @@ def revert(model: Model) -> Model:
 
 
 def _swap(model: Model, classes: dict[type, type], verb: str) -> Model:
-    left = []
+    left, converting = [], verb == "convert"
     for name, module in model.named_modules():
         if type(module) in classes:
             module.__class__ = classes[type(module)]
-        elif isinstance(module, tuple(classes)) and isinstance(module, DropIn) == (
-            verb == "revert"
-        ):
+        elif isinstance(module, tuple(classes)) and isinstance(module, DropIn) != converting:
             left.append(f"{name or 'the model'} ({type(module).__name__})")
-    if left:
-        warnings.warn(
-            f"fastrnn.{verb} left these subclasses alone: {', '.join(left)}", stacklevel=3
-        )
+    message = f"fastrnn.{verb} left these subclasses alone: {', '.join(left)}" if left else ""
+    if converting and not left and not any(isinstance(m, DropIn) for m in model.modules()):
+        message = "fastrnn.convert changed nothing: the model has no torch.nn recurrent layer"
+    if message:
+        advice = ". fastrnn.enable() serves subclasses, scripted models and direct calls too"
+        warnings.warn(message + advice * converting, stacklevel=3)
     return model

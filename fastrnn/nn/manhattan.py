@@ -26,6 +26,7 @@ class ManhattanHead(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight afresh, as nn.Linear does, and zero the bias."""
         nn.init.uniform_(self.weight, -(self.dim**-0.5), self.dim**-0.5)
         nn.init.zeros_(self.bias)
 

@@ -42,6 +42,7 @@ class AttentionPooling(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weights afresh, as nn.Linear does, and zero the bias."""
         for weight in (self.weight, self.vector, self.query_weight):
             if weight is not None:
                 nn.init.uniform_(weight, -(weight.shape[-1] ** -0.5), weight.shape[-1] ** -0.5)

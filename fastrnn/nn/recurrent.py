@@ -3,14 +3,17 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from fastrnn import _torch_compat as compat
 from fastrnn import functional
-from fastrnn._torch_compat import attributes, layer_weights
 from fastrnn.calls import Weights
-from fastrnn.nn.base import NORM_NAMES, DropIn, GruBase, LstmBase, RnnBase
-from fastrnn.ops import arguments, direct
+from fastrnn.calls.stack import group_weights
+from fastrnn.functional import RATES
+from fastrnn.nn.base import NORM_NAMES, UNSET, Device, DropIn
+from fastrnn.nn.overrides import OVERRIDABLE, through_torchs_forward
+from fastrnn.ops import direct
 from fastrnn.ops.arguments import Lengths
 
 # The options that ask nothing of the kernel but a choice of cell.
@@ -19,24 +22,18 @@ _PLAIN_IN_EVAL = {"reset_after", "recurrent_dropout", "weight_dropout"}
 
 
 class _Layer(DropIn, nn.RNNBase):
-    def __init__(
-        self,
-        *args: Any,
-        layer_norm: bool = False,
-        recurrent_dropout: float = 0.0,
-        weight_dropout: float = 0.0,
-        zoneout: float = 0.0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self._add_options(
-            layer_norm=bool(layer_norm),
-            recurrent_dropout=arguments.rate("recurrent_dropout", recurrent_dropout),
-            weight_dropout=arguments.rate("weight_dropout", weight_dropout),
-            zoneout=arguments.rate("zoneout", zoneout),
+    _offered: tuple[str, ...] = ("layer_norm", *RATES)
+    _overrides = False  # whether a subclass has its own form of a method that torch's forward calls
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls._overrides = any(
+            getattr(cls, name, None) is not getattr(cls._stock, name, None) for name in OVERRIDABLE
         )
-        if layer_norm:
-            self._add_norms(self.weight_ih_l0, self._suffixes())  # type: ignore[arg-type]
+
+    def _set_up(self, layer_norm: bool, *rates: float, **more: bool) -> None:
+        options = {"layer_norm": layer_norm, **dict(zip(RATES, rates, strict=True)), **more}
+        self._add_options(self.weight_ih_l0, self._suffixes(), **options)  # type: ignore[arg-type]
 
     def forward(
         self,
@@ -47,18 +44,24 @@ class _Layer(DropIn, nn.RNNBase):
         resets: Tensor | PackedSequence | None = None,
         cell_states: bool | None = None,
     ) -> Any:
-        """Return (output, state), as torch.nn's layer does.
+        """Return `(output, state)`, as torch.nn's layer does.
 
-        lengths: each sequence's real steps in padded input. The output is zero past them, the
-            final state is that of the last real step, and the reverse direction starts there.
-        resets: a bool for each step and sequence, laid out like the input. Where it is true, the
-            state is zeroed before that step.
-        cell_states: also return the last layer's cell state at every step (LSTM only).
+        Args:
+            input: (steps, batch, input_size), its batch-first or unbatched form, or packed.
+            hx: the initial state, zero by default: `(h, c)` for an LSTM, and else `h`.
+            lengths: each sequence's real steps in padded input. The output is zero past them, the
+                final state is that of the last real step, and the reverse direction starts there.
+            resets: a bool for each step and sequence, laid out like the input. Where it is true,
+                the state is zeroed before that step.
+            cell_states: also return the last layer's cell state at every step (LSTM only).
         """
-        flat, options = layer_weights(self), self._options()
+        compiling = torch.compiler.is_dynamo_compiling()
+        if not compiling and compat.compiler_watching():  # it gave up on this module
+            return _uncompiled(self, input, hx, lengths, resets, cell_states)
+        flat, options = compat.layer_weights(self, compiling), self._options()
         cell = self._cell(options)
         if (
-            not torch.is_grad_enabled()
+            not (torch.is_grad_enabled() or self._overrides)
             and lengths is resets is cell_states is None
             and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
@@ -68,64 +71,126 @@ class _Layer(DropIn, nn.RNNBase):
             result = direct.run(self, cell, input, hx, flat, form)
             if result is not None:
                 return result
-        return functional.recurrent(
-            cell,
-            input,
-            hx,
-            self._grouped(flat, "layer_norm" in options),
-            lengths=lengths,
-            resets=resets,
-            batch_first=self.batch_first,
-            training=self.training,
-            dropout=self.dropout,
-            recurrent_dropout=options.get("recurrent_dropout", 0.0),
-            weight_dropout=options.get("weight_dropout", 0.0),
-            zoneout=options.get("zoneout", 0.0),
-            cell_states=bool(cell_states),
-        )
+        keywords: Any = {"lengths": lengths, "resets": resets, "cell_states": cell_states}
+        if (
+            isinstance(input, fx.Proxy)
+            and (node := self._fx_node(input, hx, **keywords)) is not None
+        ):
+            return node
+        keywords.update(batch_first=self.batch_first, training=self.training, dropout=self.dropout)
+        for name in options.keys() & RATES if options else ():
+            keywords[name] = options[name]
+        directions = 2 if self.bidirectional else 1
+        weights = group_weights(flat, self.num_layers, directions, self.bias, self.proj_size > 0)
+        for i, suffix in enumerate(self._suffixes()) if "layer_norm" in options else ():
+            own, norms = weights[i // directions], tuple(name + suffix for name in NORM_NAMES)
+            own[i % directions] = Weights(*own[i % directions][:5], *compat.attributes(self, norms))
+        if self._overrides:
+            return through_torchs_forward(self, cell, input, hx, weights, keywords)
+        return functional.recurrent(cell, input, hx, weights, **keywords)
 
     def _suffixes(self) -> list[str]:
         ends = ("", "_reverse") if self.bidirectional else ("",)
         return [f"_l{layer}{end}" for layer in range(self.num_layers) for end in ends]
 
-    def _grouped(self, flat: list[Any], layer_norm: bool) -> list[list[Weights]]:
-        directions = 2 if self.bidirectional else 1
-        count = len(flat) // (self.num_layers * directions)
-        layers: list[list[Weights]] = []
-        for i in range(self.num_layers * directions):
-            own = flat[i * count : (i + 1) * count]
-            if self.proj_size or layer_norm:
-                names = tuple(name + self._suffixes()[i] for name in NORM_NAMES if layer_norm)
-                extras = own[-1] if self.proj_size else None, *attributes(self, names)
-                own = [*(own[:4] if self.bias else (*own[:2], None, None)), *extras]
-            if i % directions == 0:
-                layers.append([])
-            layers[-1].append(Weights(*own))
-        return layers
+
+_uncompiled = compat.not_compiled(_Layer.forward)
 
 
-class LSTM(LstmBase, _Layer, nn.LSTM):  # type: ignore[misc]
-    """torch.nn.LSTM on fused kernels. It takes all of that layer's arguments, and by keyword:
+class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
+    """`torch.nn.LSTM` on fused kernels. It takes all of that layer's arguments, and these:
 
-    layer_norm: normalise both products and the cell state (Ba et al., 2016).
-    recurrent_dropout: drop units of h on their way into W_hh, with one mask for each sequence.
-    weight_dropout: drop entries of W_hh, with one mask for each call.
-    zoneout: the chance that a unit keeps its previous value at a step.
+    Args:
+        layer_norm: normalise both products and the cell state (Ba et al., 2016).
+        recurrent_dropout: drop units of h on their way into W_hh, with one mask for each sequence.
+        weight_dropout: drop entries of W_hh, with one mask for each call.
+        zoneout: the chance that a unit keeps its previous value at a step.
     """
 
-    _stock = nn.LSTM
+    _stock, _family = nn.LSTM, "lstm"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        layer_norm: bool = False,
+        recurrent_dropout: float = UNSET,
+        weight_dropout: float = UNSET,
+        zoneout: float = UNSET,
+    ) -> None:
+        shape = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(*shape, proj_size, device, dtype)
+        self._set_up(layer_norm, recurrent_dropout, weight_dropout, zoneout)
 
 
-class GRU(GruBase, _Layer, nn.GRU):  # type: ignore[misc]
-    """torch.nn.GRU on fused kernels, with the further arguments of fastrnn.LSTM.
+class GRU(_Layer, nn.GRU):  # type: ignore[misc]
+    """`torch.nn.GRU` on fused kernels, with the further arguments of `LSTM`, and this one:
 
-    reset_after=False gives Cho's form, in which the reset gate comes before the recurrent product.
+    Args:
+        reset_after: False gives Cho's form, in which the reset gate comes before the product.
     """
 
-    _stock = nn.GRU
+    _stock, _family, _offered = nn.GRU, "gru", ("reset_after", "layer_norm", *RATES)
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        layer_norm: bool = False,
+        recurrent_dropout: float = UNSET,
+        weight_dropout: float = UNSET,
+        zoneout: float = UNSET,
+        reset_after: bool = True,
+        **refused: Any,  # such as proj_size, for which torch has its own message
+    ) -> None:
+        shape = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(*shape, device=device, dtype=dtype, **refused)
+        self._set_up(
+            layer_norm, recurrent_dropout, weight_dropout, zoneout, reset_after=reset_after
+        )
 
 
-class RNN(RnnBase, _Layer, nn.RNN):  # type: ignore[misc]
-    """torch.nn.RNN on fused kernels, with the further arguments of fastrnn.LSTM."""
+class RNN(_Layer, nn.RNN):  # type: ignore[misc]
+    """`torch.nn.RNN` on fused kernels, with the further arguments of `LSTM`."""
 
-    _stock = nn.RNN
+    _stock, _family = nn.RNN, "rnn"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        layer_norm: bool = False,
+        recurrent_dropout: float = UNSET,
+        weight_dropout: float = UNSET,
+        zoneout: float = UNSET,
+        **refused: Any,
+    ) -> None:
+        shape = num_layers, nonlinearity, bias, batch_first, dropout, bidirectional
+        super().__init__(input_size, hidden_size, *shape, device=device, dtype=dtype, **refused)
+        self._set_up(layer_norm, recurrent_dropout, weight_dropout, zoneout)

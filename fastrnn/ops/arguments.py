@@ -1,11 +1,14 @@
 """Checks of what users pass, with the exception types and the key words of torch.nn's."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+
+from fastrnn._torch_compat import transforming
 
 Lengths = Tensor | Sequence[int]
 
@@ -16,10 +19,25 @@ def tensor(name: str, value: object) -> Tensor:
     return value
 
 
-def rate(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+def rate(name: str, value: Any) -> float:
+    number = isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1)
+    if isinstance(value, bool) or not number or not 0 <= value <= 1:
         raise ValueError(f"{name} should be a number in range [0, 1], got {value!r}")
     return float(value)
+
+
+def private(*tensors: Tensor | None) -> list[Any]:
+    """Copies for backward to read, so that the caller may refill its own buffers before then."""
+    return [t if t is None else t.clone(memory_format=torch.contiguous_format) for t in tensors]
+
+
+def private_if_data(tensor: Tensor) -> Tensor:
+    """A copy of what has no gradient, or lies in memory that NumPy can write to unseen."""
+    if tensor.requires_grad and (
+        torch.compiler.is_compiling() or transforming() or tensor.untyped_storage().resizable()
+    ):
+        return tensor
+    return tensor.clone()
 
 
 def lengths(value: Lengths) -> Tensor:

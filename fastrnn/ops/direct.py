@@ -5,8 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastrnn._torch_compat import any_autocast, dispatch_modes, function_modes, tf32_allowed
-from fastrnn.backends import cpu
+from fastrnn._torch_compat import (
+    any_autocast,
+    dispatch_modes,
+    function_modes,
+    profiling,
+    tf32_allowed,
+)
+from fastrnn.backends import cpu, stock
 from fastrnn.backends.native import load
 from fastrnn.ops import dispatch, log
 
@@ -22,11 +28,14 @@ def run(module: Any, cell: str, x: Any, hx: Any, weights: list[Any], form: tuple
     if type(x) is not Tensor or any_autocast():
         return None
     if not x.is_cpu:
-        on_torch = _known_to_go_to_torch(module.hidden_size, cell, x, hx, weights, *form)
-        return module._stock.forward(module, x, hx) if on_torch else None
+        if module is None or not _known_to_go_to_torch(
+            module.hidden_size, cell, x, hx, weights, *form
+        ):
+            return None
+        return stock.for_us(module._stock.forward, module, x, hx)
     if torch.is_grad_enabled() or dispatch.route(x, None).kernel is not cpu:
         return None
-    if x.is_neg() or dispatch_modes() or function_modes():
+    if dispatch_modes() or function_modes() or profiling():
         return None
     kernels = load("cpu")  # C++ checks the call too; see csrc/cpu/direct.h
     result = kernels.infer(kernels.cells[cell], *form, torch.get_num_threads(), x, hx, weights)
@@ -46,7 +55,7 @@ def _known_to_go_to_torch(
     for state in hx if type(hx) is tuple else () if hx is None else (hx,):
         if type(state) is not Tensor or not state.is_contiguous():  # which cuDNN refuses
             return False
-    if len(shape) != 2 + (layers > 0):
+    if len(shape) != 2 + (layers > 0) or weights[-1] is None or weights[-2] is None:
         return False
     tf32 = dtype == torch.float32 and tf32_allowed("rnn" if layers else "matmul")
     kind = "padded" if layers else "step", shape[-1], hidden, cell, weights[1].shape[-1]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastrnn import _torch_compat as compat
 from fastrnn.backends import cpu
+from fastrnn.backends.gpu import catalog
 from fastrnn.calls import HALF, Problem, Stack
 from fastrnn.ops import forcing
 from fastrnn.ops.forcing import AUTO
@@ -18,16 +19,21 @@ class Route(NamedTuple):
     reason: str = ""
     kernel: Any = None  # ours, if it is one of ours that serves the call
     name: str = AUTO  # what tells an operator to take this route
+    forced: bool = False  # whether a kernel's failure is the user's to see
 
 
 OPERATOR = "operator"  # the call has no values yet: its operator asks again when it runs
 UNCOMPILED = "uncompiled"  # break the compiled graph, and ask again
+CPU_BFLOAT16 = "cpu/bfloat16"
 REFERENCE = Route("reference", "it was forced")
 
 _CPU_DTYPES = (torch.float32, torch.float64, *HALF)
-_ON_CPU = {
+ON_CPU = {
     AUTO: Route("cpu", "the tensors are on the CPU", cpu),
     "cpu": Route("cpu", "it was forced", cpu, "cpu"),
+    CPU_BFLOAT16: Route(
+        "cpu", "autocast lets its products take bfloat16 factors", cpu, CPU_BFLOAT16
+    ),
 }
 _UNKNOWN = Route(OPERATOR)
 _decided: dict[tuple[Any, ...], Route] = {}
@@ -48,7 +54,7 @@ def route(
     """
     compiling = not told and torch.compiler.is_compiling()
     forced = told or forcing.thread.name
-    if not (told or compiling) and forcing.blocks:
+    if not (told or compiling) and (forced != AUTO or forcing.blocks):
         forced = forcing.current(x)
 
     # What only torch's own operators can do.
@@ -60,10 +66,16 @@ def route(
     if not told and compat.transforming():
         return _without_kernels("reference", "torch.func and forward mode need formulas", forced)
 
-    if x.is_cpu and forced in _ON_CPU:
+    if x.is_cpu and forced in ON_CPU:
         if x.dtype not in _CPU_DTYPES:
             return _without_kernels("reference", f"there are no kernels for {x.dtype}", forced)
-        return Route(OPERATOR, name=forced) if compiling else _ON_CPU[forced]
+        if not told and compat.any_autocast() and x.dtype == torch.float32:
+            rounds = torch.is_autocast_enabled("cpu") and not (compiling and _exporting())
+            if rounds and torch.get_autocast_dtype("cpu") == torch.bfloat16:
+                forced = CPU_BFLOAT16
+        return Route(OPERATOR, name=forced) if compiling else ON_CPU[forced]
+    if call is None and compiling:
+        return _UNKNOWN
     if call is None:
         return _decided.get((*(plain or ()), forced, compat.deterministic(), False), _UNKNOWN)
     if x.is_meta or (compiling and (forced != AUTO or _exporting())):
@@ -73,6 +85,8 @@ def route(
 
     # On a GPU, torch's layer serves unless a kernel of ours has earned its place.
     problem, training = call.problem(stack), saving
+    if "/" in told and catalog.dropped:
+        forced = AUTO  # the kernel that a compiled graph names may be gone
     if not told and torch.is_grad_enabled():
         training = compiling or compat.any_requires_grad(*call.args)
     if stack is not None and (stack.dropout or stack.weight_dropout):
@@ -121,7 +135,8 @@ def _on_gpu(
     kernel, faster, reason = autotune.choose(problem, batch, steps, training, backend, fixed)
     if kernel is not None and (faster or lacks or backend):
         need = "it was forced; " if backend else f"torch has no {lacks}; " if lacks else ""
-        return Route(kernel.backend, need + reason, kernel, f"{kernel.backend}/{kernel.name}")
+        name = f"{kernel.backend}/{kernel.name}"
+        return Route(kernel.backend, need + reason, kernel, name, forced=bool(backend))
     if not lacks or backend:
         return _without_kernels("torch", reason, forced)
     reason = f"torch has no {lacks}, and {reason}"
@@ -167,12 +182,10 @@ def _writing_onnx() -> bool:
     return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
 
 
-def drop(failed: Route, error: Exception) -> None:
-    """Do without a kernel that failed to launch, or raise the error if the route was forced."""
-    from fastrnn.backends.gpu import autotune
-
-    if failed.reason.startswith(REFERENCE.reason):
+def drop(failed: Route, error: Exception, told: str = "") -> None:
+    """Do without a kernel that failed to launch, or raise if the user forced its route."""
+    if failed.forced and "/" not in told:
         raise error
-    autotune.dropped[failed.kernel] = str(error)[:300]
+    catalog.dropped[failed.kernel] = str(error)[:300]
     _decided.clear()
     warnings.warn(f"fastrnn dropped {failed.name}: {error}", RuntimeWarning, stacklevel=1)

@@ -14,9 +14,11 @@ class Choice(NamedTuple):
     backend: str  # "cpu", "cuda" or "triton" for our kernels; else "reference" or "torch"
     kernel: str
     reason: str
+    layer: str = ""  # its name in the model, where `explain` knows it
 
     def __str__(self) -> str:
-        return f"{self.op}: {self.backend} ({self.kernel}), because {self.reason}"
+        where = f"{self.layer}: " if self.layer else ""
+        return f"{where}{self.op}: {self.backend} ({self.kernel}), because {self.reason}"
 
 
 # Shared by all threads, since autograd runs backward passes on threads of its own.
@@ -38,10 +40,15 @@ def note(direction: str, route: Any, call: Any) -> None:
         choices.append(Choice(op, route.backend, kernel, route.reason))
 
 
+def decline(operator: str, reason: str) -> None:
+    for choices in open_records:
+        choices.append(Choice("recurrence_forward", "torch", f"aten.{operator}", reason))
+
+
 @contextmanager
-def record() -> Iterator[list[Choice]]:
+def record(into: list[Choice] | None = None) -> Iterator[list[Choice]]:
     """Collect the choice made for each call in the block, backward passes included."""
-    choices: list[Choice] = []
+    choices = [] if into is None else into
     open_records.append(choices)
     try:
         yield choices

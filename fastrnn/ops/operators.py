@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastrnn import _torch_compat as compat
 from fastrnn.backends import cpu, reference, stock
-from fastrnn.backends.gpu.catalog import KernelError
+from fastrnn.backends.gpu.catalog import KernelError, dropped
 from fastrnn.calls import HALF, Call, Tensors
 from fastrnn.ops import dispatch, log
 from fastrnn.ops.dispatch import Route
@@ -18,15 +18,19 @@ from fastrnn.ops.forcing import AUTO
 from fastrnn.ops.gradients import differentiate, spread
 
 _library = torch.library.Library("fastrnn", "DEF")
-_ORDINARY = frozenset({Tensor, torch.nn.Parameter, type(None), str, int, float, bool})
+_TENSORS, _NUMBERS = {Tensor, torch.nn.Parameter}, {str, int, float, bool}
 # The route that filled each `saved`, where an operator chose it while running on a GPU.
 _filled: weakref.WeakKeyDictionary[Any, Route] = weakref.WeakKeyDictionary()
 
 
 def _unobserved(args: Sequence[Any]) -> bool:
-    """Whether nothing needs to see this call as an operator: no mode and no tensor subclass."""
-    plain = _ORDINARY.issuperset(map(type, args))
-    return plain and not (compat.dispatch_modes() or args[0].is_neg())
+    """Whether torch's dispatcher has no work: no mode, no tensor subclass and no negated view."""
+    for arg in args:
+        if arg is not None and (
+            arg.is_neg() if type(arg) in _TENSORS else type(arg) not in _NUMBERS
+        ):
+            return False
+    return not compat.dispatch_modes()
 
 
 class Operator:
@@ -84,9 +88,16 @@ class Operator:
         with torch.autocast(call.x.device.type, enabled=False):
             return function(call)
 
-    def _launch(self, direction: str, route: Route, call: Call, *buffers: Any) -> None:
+    def _launch(
+        self, direction: str, route: Route, call: Call, *buffers: Any, seen: bool = False
+    ) -> None:
+        name = f"{self.name}_{direction}"
+        if compat.profiling() and not seen:
+            with compat.profiled(f"fastrnn::{name}"):
+                return self._launch(direction, route, call, *buffers, seen=True)
         if route.kernel is cpu:
-            getattr(cpu, f"{self.name}_{direction}")(call, *buffers)
+            call.bfloat16 |= route.name == dispatch.CPU_BFLOAT16
+            getattr(cpu, name)(call, *buffers)
         else:
             before = compat.exchange_device(call.x.get_device())
             try:
@@ -177,14 +188,18 @@ class Operator:
         """Check an operator's call, and return its outputs unset."""
         call.check(values)
         *outputs, saved = call.allocate(save)
-        on_cpu = call.x.is_cpu and backend in (AUTO, "cpu")
+        on_cpu = call.x.is_cpu and backend in dispatch.ON_CPU
         return [*outputs, reference.wide(saved) if on_cpu else saved]
 
     def _forward_op(self, real: bool, backend: str, save: bool, *args: Any) -> tuple[Tensor, ...]:
         call = self.kind.of(*args)
         route = dispatch.route(call.x, call, told=backend, saving=save) if real else None
         if route is not None and route.kernel is not None:
-            outputs = self._forward(route, call, save, zero=True)
+            try:
+                outputs = self._forward(route, call, save, zero=True)
+            except KernelError as error:
+                dispatch.drop(route, error, backend)
+                return self._forward_op(real, backend, save, *args)
             if outputs[-1] is not None and route.kernel is not cpu:
                 _filled[outputs[-1].untyped_storage()] = route
         else:
@@ -203,7 +218,7 @@ class Operator:
         for tensor, like in zip((*d_outputs, saved), blanks, strict=True):
             if like is not None:
                 call.expect([("a gradient or saved tensor", tensor, tuple(like.shape), like.dtype)])
-            given.append(None if like is None else tensor)
+            given.append(None if like is None or tensor is None else tensor.resolve_neg())
         *seeds, kept = given
         del blanks, like
         filled = _filled.get(saved.untyped_storage()) if real else None
@@ -213,9 +228,14 @@ class Operator:
             if route:
                 _fill(grads, list(compress(self._differentiate(route, args, seeds, needs), needs)))
             return grads
-        if not (filled or route.kernel is cpu or backend != AUTO or kept is None):
-            kept = self._forward(route, call, True)[-1]  # torch may have served the forward pass
-        return list(compress(self._backward(route, call, kept, seeds, needs), needs))
+        try:
+            if not (filled or route.kernel is cpu or kept is None) and (backend == AUTO or dropped):
+                kept = self._forward(route, call, True)[-1]  # torch may have served the first time
+            return list(compress(self._backward(route, call, kept, seeds, needs), needs))
+        except KernelError as error:
+            dispatch.drop(route, error, backend)
+            _filled.pop(saved.untyped_storage(), None)
+            return self._backward_op(real, backend, saved, *rest)
 
 
 def _fill(targets: Tensors, values: Tensors) -> None:

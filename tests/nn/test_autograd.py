@@ -133,11 +133,14 @@ def test_seeded_dropout_is_bitwise_repeatable(target, kind):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_autocast(target, kind, dtype):
     def use(module, x):
+        x = x.to(dtype) if x.dtype == torch.float32 else x
         with torch.autocast(target.device, dtype):
             result = module(x)
             if kind not in ("pooling", "head"):  # the 16-bit state comes back, beside float32 input
-                result = module(x, result if "Cell" in kind else result[1])
-        assert {t.dtype for t in floats(result)} == {dtype if x.dtype.itemsize == 4 else x.dtype}
+                result = module(
+                    x.to(next(module.parameters())), result if "Cell" in kind else result[1]
+                )
+        assert {t.dtype for t in floats(result)} == {x.dtype}
         return result
 
     (ours, exact), x = any_module(kind, target), sample(kind)

@@ -111,6 +111,25 @@ def test_after_fork_and_in_data_loader_workers():
 
 
 @linux
+@pytest.mark.parametrize("imported", ["before", "after"])
+def test_the_first_call_may_come_in_a_forked_child(imported):
+    program = f"""
+import os, signal, torch
+{"import fastrnn" * (imported == "before")}
+torch.set_num_threads(2)
+torch.randn(1000, 1000).exp()  # starts OpenMP's threads
+if not os.fork():
+    signal.alarm(60)
+    import fastrnn
+    with torch.no_grad():
+        fastrnn.RNN(1, 8, bidirectional=True)(torch.randn(3000, 1, 1))
+    os._exit(0)
+print(os.wait()[1])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT).strip() == b"0"
+
+
+@linux
 def test_a_failed_allocation_raises_and_leaves_the_module_usable():
     run_alone(
         """

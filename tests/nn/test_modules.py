@@ -64,6 +64,7 @@ def test_subclass_that_looks_inside(target, kind):
 
 
 @each_kind
+@pytest.mark.filterwarnings("ignore:Mine sets a")
 def test_attributes_of_a_subclass_are_never_taken_for_our_options(kind):
     def subclass(library):
         class Mine(getattr(library, kind)):
@@ -241,7 +242,7 @@ def test_convert_takes_a_bare_layer_and_reports_subclasses():
 
     assert type(fastrnn.convert(nn.LSTMCell(2, 3))) is fastrnn.LSTMCell
     model = nn.ModuleDict({"mine": Mine(2, 3), "ours": fastrnn.GRU(2, 3)})
-    with pytest.warns(UserWarning, match=r"alone: mine \(Mine\)$"):
+    with pytest.warns(UserWarning, match=r"alone: mine \(Mine\)\. fastrnn.enable"):
         fastrnn.convert(model)
     assert type(model.mine) is Mine
 

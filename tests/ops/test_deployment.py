@@ -14,6 +14,7 @@ from tests.support.modules import (
     any_module,
     assert_all_close,
     call,
+    each_kind,
     each_layer,
     each_module,
     floats,
@@ -65,6 +66,17 @@ def test_script_shares_the_parameters(kind):
     script, x = torch.jit.script(Holder(ours)), sample(kind)
     assert [p.data_ptr() for p in script.parameters()] == [p.data_ptr() for p in ours.parameters()]
     assert_all_close(trace(reloaded(script), (x,), call), trace(exact, (x,), call))
+
+
+@each_kind
+def test_scripting_leaves_the_eager_model_alone(kind):
+    ours, create = with_stock(kind, CPU)[0], torch.jit._recursive.create_script_module
+    model = Holder(Holder(ours))
+    model.again = ours
+    torch.jit.script(model)
+    assert model.inner.inner is ours and type(ours) is getattr(fastrnn, kind)
+    assert fastrnn.explain(model, sample(kind)).backends == {"cpu"}
+    assert torch.jit._recursive.create_script_module is create
 
 
 def test_script_of_the_head():

@@ -205,6 +205,13 @@ def test_device_lengths_out_of_range_spoil_only_their_rows_on_torchs_route(prete
     torch.testing.assert_close(out[:2, 1], layer(x[:2, 1])[0])
 
 
+def test_a_layer_that_is_cut_from_its_stack_always_brings_biases(pretend):
+    """Without them, cuDNN takes the next layer's weights in the module's buffer for biases."""
+    card = pretend(**OLD)
+    check(fastrnn.GRU(INPUT, 6, 2, bias=False, dropout=0.3), (sample("GRU"),), "torch", seeded)
+    assert card.events("cudnn") == [[True, 1]] * 2
+
+
 def test_a_missing_bias_on_torchs_route(pretend):
     pretend(**OLD)
     layer, x = fastrnn.GRU(INPUT, 6), sample("GRU")
@@ -283,6 +290,30 @@ def test_a_recomputation_takes_the_route_of_its_forward_pass(block, reentrant):
     )
 
 
+def test_a_block_holds_beside_other_hooks_and_nested_checkpoints():
+    layer, x = fastrnn.GRU(INPUT, 4), sample("GRU").requires_grad_()
+    inner = partial(checkpoint, lambda x: layer(x)[0], use_reentrant=False)
+    with log.record() as choices:
+        with torch.autograd.graph.save_on_cpu(), fastrnn.backend("reference"):
+            first = inner(x)
+        second = checkpoint(fastrnn.backend("reference")(inner), x, use_reentrant=False)
+        (first + second).sum().backward()
+    assert {choice.backend for choice in choices} == {"reference"}
+
+
+def test_a_block_does_not_reach_another_threads_checkpoints():
+    layer, x = fastrnn.GRU(INPUT, 4), sample("GRU").requires_grad_()
+
+    def step():
+        with log.record() as choices:
+            checkpoint(lambda x: layer(x)[0], x, use_reentrant=False).sum().backward()
+        return {choice.backend for choice in choices}
+
+    for work, expected in ((fastrnn.backend("reference")(step), "reference"), (step, "cpu")):
+        with ThreadPoolExecutor(1) as pool:  # each thread numbers its nodes from zero
+            assert pool.submit(work).result() == {expected}
+
+
 def test_fp16_accumulation_does_not_reach_our_gemms(pretend, monkeypatch):
     def refuse(*args, **keywords):
         raise RuntimeError("float output is not supported with allow_fp16_accumulation")
@@ -340,6 +371,28 @@ def test_a_kernel_that_fails_in_the_users_process_is_dropped(pretend, failing):
     assert_all_close(results, exact(layer, (x,)), TF32)
     assert fastrnn.explain(layer, x)[0].kernel == "grid"
     assert not card.stored[0]["faults"]
+
+
+@pytest.mark.parametrize("failing", ["forward", "backward"])
+@pytest.mark.parametrize("how", ["export", "compile"])
+@pytest.mark.filterwarnings("ignore:fastrnn dropped")
+def test_kernels_that_fail_inside_an_operator_are_dropped(pretend, how, failing):
+    torch.compiler.reset()
+    layer, x = fastrnn.GRU(INPUT, 6), sample("GRU")
+    module = torch.export.export(layer, (x,)).module() if how == "export" else layer
+    run = call if how == "export" else torch.compile(call, backend="aot_eager", fullgraph=True)
+    card, broken = pretend(cuda="host"), dict.fromkeys(["block", "grid", "step"], "raise")
+
+    def use(module, x):
+        card.faulty = broken if failing == "forward" else {}
+        result = run(module, x)
+        card.faulty = broken
+        return result
+
+    with torch._dynamo.config.patch(allow_rnn=True):
+        backends, results = served(module, (x,), use)
+    assert "torch" in backends
+    assert_all_close(results, exact(layer, (x,)), TF32)
 
 
 def test_a_cell_that_torch_lacks_never_goes_to_torchs_route(pretend, monkeypatch):

@@ -30,10 +30,10 @@ import torch
 
 from fastrnn import _torch_compat as compat
 from fastrnn.backends import native
-from fastrnn.backends.gpu import autotune, catalog, gemm
+from fastrnn.backends.gpu import catalog, gemm
 from fastrnn.backends.gpu.autotune import child, findings, sample, worker
 from fastrnn.backends.gpu.catalog import Card
-from fastrnn.ops import dispatch
+from fastrnn.ops import dispatch, forcing
 from tests.support import ROOT
 
 CARDS = {
@@ -59,7 +59,7 @@ class PretendCard:
     ours: float = 0.5  # our kernels' time, as a share of torch's
     slower_from: int = 1 << 30  # the batch from which ours take twice torch's time
     fault: str | None = None  # of the machine, as the child finds it
-    faulty: dict = field(default_factory=dict)  # by kernel: "wrong", "crash", "hang" or "raise"
+    faulty: dict = field(default_factory=dict)  # by kernel; see `launcher` and `seconds`
     batches: tuple = ()  # the ladder's, if not the usual ones
     capturing: bool = False
     syncs: int = 0  # how often lengths came to the host
@@ -93,7 +93,7 @@ class PretendCard:
     @staticmethod
     def new_process():
         """Forget all that a process remembers."""
-        for known in (dispatch._decided, child._known, autotune.dropped):
+        for known in (dispatch._decided, child._known, catalog.dropped):
             known.clear()
         gemm._gemm.cache_clear()
         caches = {
@@ -135,7 +135,13 @@ class PretendCard:
                 return tensor
             assert not self.capturing, "operation not permitted when stream is capturing"
             self.syncs += 1
-            return tensor.clone()
+            return torch.clone(tensor)
+
+        def clone(tensor, **options):
+            copy = torch.clone(tensor, **options)
+            if getattr(tensor, "on_card", False):
+                copy.on_card = True
+            return copy
 
         patch.setattr(torch.Tensor, "is_cuda", property(on_card), raising=False)
         patch.setattr(torch.Tensor, "is_cpu", property(lambda t: not on_card(t)), raising=False)
@@ -149,6 +155,7 @@ class PretendCard:
 
                 patch.setattr(variables.TensorVariable, f"method_attr_{name}", read, raising=False)
         patch.setattr(torch.Tensor, "cpu", to_host, raising=False)
+        patch.setattr(torch.Tensor, "clone", clone, raising=False)
         patch.setattr(torch.nn.RNNBase, "flatten_parameters", lambda self: None)
 
     def _runtime(self, patch):
@@ -185,7 +192,8 @@ class PretendCard:
         def restricted(real):
             def layer(x, *args):
                 packed = torch.is_tensor(args[0]) and not args[0].is_floating_point()
-                hx, weights, _, _, dropout, training = args[packed:][:6]
+                hx, weights, biases, layers, dropout, training = args[packed:][:6]
+                self.record("cudnn", [biases, layers])
                 states = hx if isinstance(hx, list | tuple) else [hx]
                 assert all(state.is_contiguous() for state in states), "rnn: hx is not contiguous"
                 assert not dropout, "no recomputation can draw cuDNN's masks again"
@@ -241,6 +249,10 @@ class PretendCard:
                 fault = self.faulty.get(kernel.removesuffix("_forward"))
                 if fault == "raise":
                     raise RuntimeError("fastrnn: CUDA error: too many resources for launch")
+                if fault == "refused":
+                    raise RuntimeError("fastrnn: CUDA error: too many blocks in cooperative launch")
+                if fault == "wrong when long" and fields[11] > 3:
+                    fault = "wrong"
                 if fault == "crash":
                     ctypes.string_at(0)
                 if fault == "hang":
@@ -300,15 +312,18 @@ class PretendCard:
             if self.fault == "full":
                 raise torch.OutOfMemoryError("CUDA out of memory")
             made.batch = batch
-            return real(problem, module, batch, min(steps, 3))
+            return real(problem, module, batch, min(steps, 4))
 
-        def medians(runs, *args, **options):
+        def seconds(run):
+            route = forcing.thread.name  # of the run that was checked just now
+            if self.faulty.get(route.partition("/")[2]) == "crash when timed":
+                ctypes.string_at(0)
             ours = self.ours if made.batch < self.slower_from else 2
-            # Among our kernels, the earlier is a little faster.
-            return {n: 1e-3 * (1 if n == "torch" else ours + i / 1000) for i, n in enumerate(runs)}
+            later = route.endswith(("grid", "step", "wide")) + route.endswith("step")
+            return 1e-3 * (1 if route == "torch" else ours + later / 1000)
 
         patch.setattr(sample, "Inputs", inputs)
-        patch.setattr(worker, "medians", medians)
+        patch.setattr(worker, "_seconds", seconds)
         patch.setattr(worker, "card_is_busy", lambda device: self.fault == "busy")
         if self.batches or self.values:
             patch.setattr(findings, "BATCHES", tuple(self.batches) or (4,))

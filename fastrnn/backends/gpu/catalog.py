@@ -29,6 +29,9 @@ class Kernel(NamedTuple):
     tier: int = 0  # it is tried only where no kernel of a lower tier is left
 
 
+dropped: dict[Kernel, str] = {}  # kernels that failed in this process, and how
+
+
 class Card(NamedTuple):
     name: str
     capability: tuple[int, int]

@@ -59,14 +59,6 @@ def _gemm() -> Any:
     """cublasGemmEx, from the library that torch has loaded."""
     major = str(torch.version.cuda).partition(".")[0]
     function, matrix = ctypes.CDLL(f"libcublas.so.{major}").cublasGemmEx, (c_void_p, c_int, c_int)
-    function.argtypes = (
-        c_void_p,
-        *[c_int] * 5,
-        c_void_p,
-        *matrix * 2,
-        c_void_p,
-        *matrix,
-        c_int,
-        c_int,
-    )
+    scaled = c_void_p, *matrix  # alpha and A, or beta and C
+    function.argtypes = c_void_p, *[c_int] * 5, *scaled, *matrix, *scaled, c_int, c_int
     return function

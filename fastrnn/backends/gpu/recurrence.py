@@ -1,6 +1,7 @@
 """The part of a recurrent layer that is a few large GEMMs, around a back end's scan over time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Scan:
 
     def __init__(self, call: Recurrence) -> None:
         x, lengths, offsets = call.x, call.lengths, None
-        self.call, self.problem = call, call.problem()  # the fields of a Problem
+        self.call, self.problem = call, call.fields or call.problem()  # the fields of a Problem
         self.tf32: bool = self.problem[4]
         self.real = None  # the rows that the GEMMs take, if not all
         if call.batch_sizes is not None:
@@ -113,6 +114,11 @@ class Backward(NamedTuple):
     d_vectors: Tensor | None
 
 
+# Each skips a call in Python, on a path where those are most of the time.
+make_forward: Any = partial(tuple.__new__, Forward)
+make_backward: Any = partial(tuple.__new__, Backward)
+
+
 def forward(kernel: Callable[[Scan, Forward], None], call: Recurrence, outputs: Tensors) -> None:
     scan, x = Scan(call), call.x.reshape(call.rows, call.input_size)
     w_ih, real, shape = scan.w_ih, scan.real, (call.directions, call.cell.gates * call.hidden)
@@ -123,7 +129,8 @@ def forward(kernel: Callable[[Scan, Forward], None], call: Recurrence, outputs: 
         matmul(x, w.T, block, scan.tf32)
     if real is not None:
         projected = x.new_zeros(call.rows, *shape).index_copy_(0, real, projected)
-    kernel(scan, Forward(projected, *dense(call.h0, call.c0), *outputs))  # type: ignore[arg-type]
+    states = (None, None) if call.h0 is call.c0 is None else dense(call.h0, call.c0)
+    kernel(scan, make_forward((projected, *states, *outputs)))
 
 
 def backward(
@@ -144,7 +151,7 @@ def backward(
         size = 4 * gate_rows + 2 * call.hidden
         d_vectors = saved.new_zeros(call.directions, call.batch, size, dtype=torch.float32)
     results = *d_inputs[1:3], d_projected, d_recurrent, link, d_new_h, d_vectors
-    job = Backward(*dense(saved, *d_outputs), *results)  # type: ignore[arg-type]
+    job = make_backward((*dense(saved, *d_outputs), *results))
     kernel(scan, job)
     grads = [*d_inputs[call.first_weight :], *[None] * SLOTS]
     by_direction = [grads[:SLOTS], grads[SLOTS : 2 * SLOTS]][: call.directions]

@@ -51,6 +51,7 @@ class Pairs:
         return len(self.text_a)
 
     def take(self, indices: Iterable[int]) -> "Pairs":
+        """Return the pairs at these positions."""
         chosen = list(indices)
         return Pairs(
             [self.text_a[i] for i in chosen],
@@ -59,6 +60,7 @@ class Pairs:
         )
 
     def digest(self) -> str:
+        """Return a hash of the sentences and labels, in their order."""
         content = json.dumps([self.text_a, self.text_b, self.labels])
         return hashlib.sha256(content.encode()).hexdigest()
 

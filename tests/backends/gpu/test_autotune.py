@@ -51,7 +51,7 @@ def test_one_line_and_one_child_serve_a_whole_ragged_run_and_a_second_process(pr
         assert {choice.backend for choice in choices} == {"cuda"}
         card.new_process()
     (line,) = capsys.readouterr().err.splitlines()
-    assert "lstm(8, 16) in float32 on pretend H100, once (at most" in line
+    assert "lstm(8, 16, 2) [float32, lengths] on pretend H100, once (at most" in line
     assert card.children == 1 and torch.equal(torch.get_rng_state(), state)
     # Nothing ran here but the calls themselves: three passes over two layers.
     assert len(card.events("launch", in_child=False)) == 2 * len(sizes) * 6
@@ -108,7 +108,7 @@ def test_a_child_that_is_too_slow_to_start_is_stopped(pretend, monkeypatch):
     monkeypatch.setattr(child, "PROGRAM", "import time; time.sleep(1000)")
     monkeypatch.setattr(child, "QUICK_SECONDS", 1)
     choice = first_call()
-    assert choice.backend == "torch" and "did not finish" in choice.reason and not card.stored
+    assert choice.backend == "torch" and "did not reach" in choice.reason and not card.stored
 
 
 def test_times_from_a_busy_card_are_not_stored(pretend):
@@ -120,24 +120,42 @@ def test_times_from_a_busy_card_are_not_stored(pretend):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("wrong", "gradient of .* is off"), ("crash", "SIGSEGV"), ("raise", "too many resources")],
+    [
+        ("wrong", "gradient of .* is off"),
+        ("wrong when long", "gradient on a long call"),
+        ("crash", "SIGSEGV"),
+        ("crash when timed", "SIGSEGV"),
+        ("raise", "too many resources"),
+    ],
 )
 def test_a_faulty_kernel_is_dropped_for_good(pretend, fault, words):
-    card = pretend(cuda="host" if fault == "wrong" else "stub", faulty={"block": fault}, **SHORT)
+    card = pretend(cuda="host" if "wrong" in fault else "stub", faulty={"block": fault}, **SHORT)
     for _ in range(2):
         with pytest.warns(RuntimeWarning, match=f"dropped cuda block.*{words}"):
             assert first_call().kernel == "grid"
         card.new_process()
-    assert card.children == 1 + (fault != "wrong")
+    assert card.children == 1 + ("wrong" not in fault)
 
 
-def test_a_kernel_that_hangs_is_dropped_for_good(pretend, monkeypatch):
+def test_a_child_that_hangs_is_stopped_and_no_kernel_is_blamed(pretend, monkeypatch):
     card = pretend(faulty={"block": "hang"}, **SHORT)
-    monkeypatch.setattr(child, "QUICK_SECONDS", 20)
-    for backend in ("torch", "cuda"):  # the first process has no time left for the others
-        with pytest.warns(RuntimeWarning, match="dropped cuda block.*did not finish"):
-            assert first_call().backend == backend
-        card.new_process()
+    monkeypatch.setattr(child, "QUICK_SECONDS", 8)
+    assert first_call().backend == "torch" and not card.stored
+
+
+def test_a_launch_that_the_machine_refuses_costs_only_that_kernel_and_is_forgotten(pretend):
+    card = pretend(faulty={"block": "refused"}, **SHORT)
+    assert first_call().kernel == "grid"
+    (stored,) = card.stored
+    assert not (stored["faults"] or stored["times"])
+
+
+def test_a_size_that_only_our_kernels_can_serve_is_checked_when_it_comes(pretend):
+    card = pretend(batches=(1,))
+    layer = fastrnn.LSTM(8, 256, zoneout=0.1).half()
+    for batch in (1, 512, 512):  # the larger runs other binaries
+        assert fastrnn.explain(layer, torch.zeros(2, batch, 8).half()).backends == {"cuda"}
+    assert card.children == 2
 
 
 def test_triton_is_tried_when_every_cuda_kernel_is_faulty(pretend):
@@ -184,9 +202,6 @@ print(*{choice.backend for choice in choices}, *warm_calls(layer))
 def test_triton_runs_only_binaries_that_the_child_compiled_and_checked(
     pretend, monkeypatch, architecture
 ):
-    from tests.ops.test_gpu_routes import warm_calls
-
-    theirs = warm_calls(torch.nn.LSTM(INPUT, 8))
     card = pretend(architecture=architecture, cuda=None, batches=(1, 16))
     card.triton = "compile"
     card.publish(monkeypatch)
@@ -194,7 +209,7 @@ def test_triton_runs_only_binaries_that_the_child_compiled_and_checked(
     assert backend == "triton" and card.children == 3
     assert card.events("compilation", in_child=True) and not card.events("compilation", False)
     assert set() < set(card.events("binary", False)) <= set(card.events("binary", True))
-    assert int(ours[0]) <= 2 * theirs[0] and int(ours[1]) <= 2 * theirs[1]
+    assert int(ours[0]) + 4 <= 62 and int(ours[1]) + 8 <= 102  # Triton's launcher makes four
 
 
 @pytest.mark.parametrize(

@@ -162,9 +162,10 @@ def test_default_path(kind, sizes, dtype, defaults):
 
 
 @pytest.mark.parametrize("use", ["eval", "penalty", "checkpoint", "lengths", "bf16"])
-def test_default_path_on_cudnn(use, monkeypatch):
+@pytest.mark.parametrize("bias", [True, False])
+def test_default_path_on_cudnn(use, bias, monkeypatch):
     """What the pretend card assumes of cuDNN."""
-    layer = fastrnn.LSTM(8, 16, 2, dropout=0.3, bidirectional=True, device="cuda")
+    layer = fastrnn.LSTM(8, 16, 2, bias, dropout=0.3, bidirectional=True, device="cuda")
     x, lengths = torch.randn(6, 3, 8), torch.tensor([6, 0, 2], device="cuda")
 
     def run(layer, x):

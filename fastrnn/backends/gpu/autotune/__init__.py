@@ -13,12 +13,10 @@ import torch
 from fastrnn.backends.gpu import catalog
 from fastrnn.backends.gpu.autotune import child
 from fastrnn.backends.gpu.autotune.findings import TORCH, Findings, Rung, around, ladder
-from fastrnn.backends.gpu.catalog import Kernel
+from fastrnn.backends.gpu.catalog import Kernel, dropped
 from fastrnn.calls import HALF, Problem
 
 MARGIN = 0.9  # of torch's time, which ours must not exceed
-
-dropped: dict[Kernel, str] = {}  # kernels that failed in this process, and how
 
 
 class Choice(NamedTuple):
@@ -54,18 +52,21 @@ def choose(
             continue
         if name or found is None or os.environ.get("FASTRNN_CHECK") == "0":
             return Choice(next(iter(offers)), True, "it is not checked or timed here")
-        rungs = around(problem, batch, steps)
-        findings = child.findings(problem, backend, rungs, patient=bool(forced or problem.options))
+        rungs, needed = around(problem, batch, steps), bool(forced or problem.options)
+        findings = child.findings(problem, backend, rungs, needed)
+        if needed and not (findings.trouble or findings.vouched(offers)):
+            rungs = [(batch, 1 if steps == 1 else rungs[-1][1])]  # past the ladder, or its end
+            findings = child.findings(problem, backend, rungs, needed, again=True)
         reasons += [f"{backend} {k} failed its check: {why}" for k, why in findings.faults.items()]
-        sound = [kernel for kernel in offers if kernel.name not in findings.faults]
-        checked = [kernel for kernel in sound if set(offers[kernel]) <= set(findings.binaries)]
+        checked = findings.vouched(offers)
         if checked:
             inside = batch <= ladder(problem)[-1][0]
             best = _fastest(checked, findings, rungs, training, fixed)
             note = best.reason if inside else "larger batches than those timed go to torch"
             return Choice(best.kernel, best.faster and inside, "; ".join([note, *reasons]))
-        if sound:  # the kernels are not to blame, so the next back end would fare no better
-            reasons.append(findings.trouble or "no kernel was checked at this size")
+        if any(kernel.name not in findings.faults for kernel in offers):
+            # the kernels are not to blame, so the next back end would fare no better
+            reasons.append(findings.trouble or "the check did not reach this size")
             break
     return Choice(None, False, f"no kernel is left ({'; '.join(dict.fromkeys(reasons))})")
 
@@ -77,7 +78,7 @@ def _fastest(
     tables = [findings.at(rung, training) for rung in rungs]
     best = kernels[0] if fixed else min(kernels, key=lambda k: tables[0].get(k.name, math.inf))
     if best.name not in tables[0]:
-        return Choice(best, False, findings.trouble or "no kernel was timed at this size")
+        return Choice(best, False, findings.trouble or "the timing did not reach this size")
     for rung, times in zip(rungs, tables, strict=True):
         ours = times.get(best.name) or min((t for n, t in times.items() if n != TORCH), default=0)
         if not 0 < ours <= MARGIN * times.get(TORCH, 0):

@@ -41,11 +41,11 @@ def _build() -> str:
 
 def path(problem: Problem, backend: str) -> Path:
     root = os.environ.get("FASTRNN_CACHE_DIR") or os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fastrnn"
+        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fastrnn"
     )
     folder = _digest(repr(catalog.card(problem.device)) + _build())
     kind = problem._replace(device=torch.device("cuda"))  # cards of one model share an entry
-    return Path(root, folder, f"{backend}-{_digest(repr(kind))}.json")
+    return Path(os.path.expanduser(root), folder, f"{backend}-{_digest(repr(kind))}.json")
 
 
 def read(file: Path) -> Any:

@@ -7,6 +7,7 @@ would run the user's script again.
 
 import contextlib
 import json
+import os
 import pickle
 import signal
 import subprocess
@@ -16,6 +17,7 @@ import time
 import uuid
 import warnings
 from dataclasses import asdict, replace
+from typing import Any
 
 import filelock
 
@@ -34,30 +36,36 @@ _known: dict[tuple[Problem, str], Findings] = {}
 _lock = threading.Lock()
 
 
-def findings(problem: Problem, backend: str, rungs: list[Rung], patient: bool) -> Findings:
-    """The first answer lasts for the process. `rungs` are those that its call needs."""
-    if (problem, backend) not in _known:
+def findings(
+    problem: Problem, backend: str, rungs: list[Rung], patient: bool, again: bool = False
+) -> Findings:
+    """The first answer lasts for the process. `again` adds `rungs` to it, for a call in need."""
+    known = _known.get((problem, backend))
+    if known is None or again:
         with _lock:
-            if (problem, backend) not in _known:
-                found = _known[problem, backend] = _obtain(problem, backend, rungs, patient)
-                for kernel, fault in found.faults.items():
-                    message = f"fastrnn dropped {backend} {kernel} for {_name(problem)}: {fault}"
-                    warnings.warn(message, RuntimeWarning, stacklevel=1)
+            if _known.get((problem, backend)) is known:
+                found = _known[problem, backend] = _obtain(problem, backend, rungs, patient, known)
+                for kernel in found.faults.keys() - (known.faults if known else ()):
+                    what = f"{backend} {kernel} for {_name(problem)}: {found.faults[kernel]}"
+                    warnings.warn(f"fastrnn dropped {what}", RuntimeWarning, stacklevel=1)
     return _known[problem, backend]
 
 
-def _obtain(problem: Problem, backend: str, rungs: list[Rung], patient: bool) -> Findings:
+def _obtain(
+    problem: Problem, backend: str, rungs: list[Rung], patient: bool, known: Findings | None
+) -> Findings:
     entry = cache.path(problem, backend)
     # Ranks that waited for one child share all that it found, even what must not outlast them.
     handover = entry.with_suffix(".handover")
     earlier, stored = cache.read(handover), Findings(**cache.read(entry) or {})
     offered = catalog.offers(backend, problem, *rungs[0])[0]
-    if stored.covers(rungs) or all(kernel.name in stored.faults for kernel in offered):
-        return stored
+    found = known or stored
+    if found.covers(rungs) or all(kernel.name in found.faults for kernel in offered):
+        return found
     seconds = PATIENT_SECONDS if patient or backend == "triton" else QUICK_SECONDS
-    model = getattr(catalog.card(problem.device), "name", "")
+    card: Any = catalog.card(problem.device)
     print(
-        f"fastrnn: checking and timing its {backend} kernels for {_name(problem)} on {model}, "
+        f"fastrnn: checking and timing its {backend} kernels for {_name(problem)} on {card.name}, "
         f"once (at most {seconds + 1:.0f} s)",
         file=sys.stderr,
         flush=True,
@@ -69,15 +77,18 @@ def _obtain(problem: Problem, backend: str, rungs: list[Rung], patient: bool) ->
             lock.acquire(timeout=seconds + 0.5)
         if (latest := cache.read(handover)) not in (None, earlier):
             return Findings(**latest[1])
-        found = stored
+        # A patient child stops as early as a quick one, once the call's own rungs are done.
+        enough = (
+            deadline
+            - seconds
+            + (PATIENT_SECONDS * 0.8 if backend == "triton" else QUICK_SECONDS - 1)
+        )
         while time.time() < deadline:
-            found, again = _run_child(problem, backend, rungs, found, deadline, seconds)
+            found, again = _run_child((problem, backend, card, rungs, enough, deadline), found)
             if not again:
                 break
-        if not (found.trouble or found.covers(rungs)):
-            found.trouble = f"the check did not finish in {seconds:.0f} s"
         if found.faults or found.binaries:
-            times = stored.times if found.busy else found.times
+            times = stored.times if found.provisional else found.times
             cache.write(entry, asdict(Findings(found.faults, found.binaries, times)))
         if lock.is_locked:
             cache.write(handover, [uuid.uuid4().hex, asdict(found)])
@@ -86,38 +97,42 @@ def _obtain(problem: Problem, backend: str, rungs: list[Rung], patient: bool) ->
         lock.release()
 
 
-def _run_child(
-    problem: Problem, backend: str, rungs: list[Rung], known: Findings, end: float, seconds: float
-) -> tuple[Findings, bool]:
-    """Return what a child adds to `known`, and whether a kernel's fault cut it short."""
+def _run_child(order: tuple[Any, ...], known: Findings) -> tuple[Findings, bool]:
+    """Return what a child adds to `known`, and whether a kernel's fault cut it short.
+
+    Running out of time is no kernel's fault: the machine may be slow, or the job suspended.
+    """
     if not sys.executable or getattr(sys, "frozen", False):
         return replace(known, trouble="there is no Python interpreter to run the check"), False
-    # A patient child stops as early as a quick one, unless the first call's rungs are not done.
-    enough = end - seconds + (PATIENT_SECONDS * 0.8 if backend == "triton" else QUICK_SECONDS - 1)
-    order = pickle.dumps((problem, backend, rungs, known, enough, end))
     command, status = [sys.executable, "-c", PROGRAM, *map(str, sys.path)], None
+    given = {
+        "input": pickle.dumps((*order, known)),
+        "env": os.environ | {"CUDA_LAUNCH_BLOCKING": "0"},
+    }
     try:
-        done = subprocess.run(command, input=order, capture_output=True, timeout=end - time.time())
+        done = subprocess.run(
+            command, capture_output=True, timeout=order[-1] - time.time(), **given
+        )  # type: ignore[call-overload]
         output, errors, status = done.stdout, done.stderr, done.returncode
     except subprocess.TimeoutExpired as late:
-        output, errors = late.stdout or b"", b""
+        output = late.stdout or b""
     except OSError as error:
         return replace(known, trouble=f"the check could not start: {error}"), False
     lines = output.decode(errors="replace").split("\n")[:-1]
     reports = [line.partition(MARK)[2] for line in lines if MARK in line]
     found = Findings(**json.loads(reports[-1])) if reports else replace(known)
-    (kernel, since), found.running = found.running or ("", 0.0), None
-    if status is None:
-        if kernel and not found.busy and end - since > seconds / 2:
-            found.faults[kernel] = f"it did not finish in {end - since:.0f} s"
-    elif kernel and -status in _CRASHES:
+    kernel, found.running = found.running, ""
+    if status and kernel and -status in _CRASHES:
         found.faults[kernel] = f"it crashed with {signal.Signals(-status).name}"
-    elif status:
+    elif status and status != -signal.SIGALRM:
         said = "".join(errors.decode(errors="replace").strip().splitlines()[-1:])
         found.trouble = f"the check could not run: {said or f'it ended with status {status}'}"
     return found, kernel in found.faults and not found.trouble
 
 
 def _name(problem: Problem) -> str:
-    sizes = f"{problem.input_size}, {problem.hidden}" if problem.hidden else problem.input_size
-    return f"{problem.cell or problem.op}({sizes}) in {str(problem.dtype).removeprefix('torch.')}"
+    sizes = filter(
+        None, (problem.input_size, problem.hidden, problem.layers > 1 and problem.layers)
+    )
+    facts = str(problem.dtype).removeprefix("torch."), problem.form, *problem.options
+    return f"{problem.cell or problem.op}({', '.join(map(str, sizes))}) [{', '.join(facts)}]"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from fastrnn.backends.gpu.catalog import Kernel
 from fastrnn.calls import Problem
 from fastrnn.cells import CELLS
 
@@ -17,15 +18,20 @@ MOST_BYTES = 128 << 20  # of a rung's inputs and gates; the child needs about fi
 class Findings:
     faults: dict[str, str] = field(default_factory=dict)  # by kernel
     binaries: list[str] = field(default_factory=list)  # those that agreed with float64
-    times: dict[str, dict[str, float]] = field(default_factory=dict)  # seconds; see `at`
+    times: dict[str, dict[str, float]] = field(default_factory=dict)  # seconds, by "rung training"
     # The rest is about one child's run, and never stored.
     trouble: str = ""  # what stopped it, if that was not a kernel
-    busy: bool = False  # whether something else was using the card
-    running: tuple[str, float] | None = None  # the kernel at work, and since when
+    provisional: bool = False  # whether the times come from a busy card, or lack a kernel by chance
+    running: str = ""  # the kernel at work
 
     def at(self, rung: Rung, training: bool) -> dict[str, float]:
-        """Each contender's time. Changes to it are kept."""
-        return self.times.setdefault(f"{rung[0]} {rung[1]} {training}", {})
+        """Each contender's time."""
+        return self.times.get(f"{rung} {training}", {})
+
+    def vouched(self, offers: dict[Kernel, list[str]]) -> list[Kernel]:
+        """Return the kernels whose binaries for some call have all passed."""
+        passed = set(self.binaries)
+        return [k for k, own in offers.items() if k.name not in self.faults and passed >= set(own)]
 
     def covers(self, rungs: list[Rung]) -> bool:
         return all(self.at(rung, training) for rung in rungs for training in (False, True))

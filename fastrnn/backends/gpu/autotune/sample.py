@@ -18,6 +18,7 @@ from fastrnn.ops import forcing
 # build makes. TF32 has float16's precision. float32 allows for tensor cores, which truncate sums.
 TOLERANCE = {torch.float32: 2e-4, torch.float16: 3e-3, torch.bfloat16: 2.2e-2}
 FLOOR = 0.1  # a tensor whose values are all smaller is judged as if they were this large
+MODULES = {"lstm": "LSTM", "gru": "GRU", "cho_gru": "GRU", "rnn_tanh": "RNN", "rnn_relu": "RNN"}
 STRAYING = 0.1  # from torch's result on a long call, which has rounding errors of its own
 
 
@@ -29,7 +30,7 @@ def module(problem: Problem, layers: int) -> nn.Module:
     if problem.op == "manhattan":
         return fastrnn.ManhattanHead(problem.input_size, **where)
     cell, options, step = problem.cell, problem.options, problem.form == "step"
-    name = {"lstm": "LSTM", "gru": "GRU", "cho_gru": "GRU"}.get(cell, "RNN")
+    name = MODULES[cell]
     where |= {"bias": problem.bias, "layer_norm": "layer_norm" in options}
     where |= {"reset_after": False} if cell == "cho_gru" else {}
     where |= {"nonlinearity": "relu"} if cell == "rnn_relu" else {}
@@ -104,17 +105,17 @@ class Inputs:
                 results = module(x, *rest, **self.keywords)
         return _floats(results)
 
-    def runner(self, route: str, training: bool) -> Callable[[], Tensor]:
-        """Return a call to time, which gives the first result."""
+    def runner(self, route: str, training: bool) -> Callable[[], list[Tensor]]:
+        """Return a call to time, which gives the first result, and in training x's gradient."""
         tensors = [self.tensors[0].detach().requires_grad_(training), *self.tensors[1:]]
         leaves = [tensors[0], *self.module.parameters()]
 
-        def run() -> Tensor:
+        def run() -> list[Tensor]:
             with torch.set_grad_enabled(training):
                 out = self.call(route, self.module, tensors)[0]
-            if training:
-                torch.autograd.grad(out, leaves, out.detach())
-            return out.detach()
+            grads = torch.autograd.grad(out, leaves, out.detach()) if training else ()
+            # Through layer norm, a long sequence's gradient may overflow in any implementation.
+            return [out.detach(), *grads[: "layer_norm" not in self.problem.options]]
 
         return run
 
@@ -162,11 +163,17 @@ class Check:
         return None
 
 
-def strays(run: Callable[[], Tensor], expected: Tensor | None) -> str | None:
-    """A race between blocks may show only in a call that is too long for the reference."""
-    result = run()
-    error = _error(result, result if expected is None else expected)
-    return None if error <= STRAYING else f"its output is off by {error:.3g} of its size"
+def strays(results: list[Tensor], expected: list[Tensor] | None) -> str | None:
+    """Some faults show only in a call that is too long for the reference.
+
+    Without torch's results to expect, this finds only what is not finite.
+    """
+    for name, result, truth in zip(
+        ("output", "gradient"), results, expected or results, strict=False
+    ):
+        if not (error := _error(result, truth)) <= STRAYING:
+            return f"its {name} on a long call is off by {error:.3g} of its size"
+    return None
 
 
 def _error(result: Tensor, truth: Tensor) -> float:

@@ -29,14 +29,18 @@ from fastrnn.calls import Problem
 CHECKED_STEPS = 3
 BURST_SECONDS = 0.002  # short calls repeat, so that the host runs ahead as it does in training
 BUSY_SECONDS = 3e-4  # an idle card answers in tens of microseconds, and a shared one in time slices
-_CIRCUMSTANCES = ("out of memory", "cuBLAS", "C compiler", "busy or unavailable")
-_BAD_ACCESSES = ("illegal", "misaligned", "launch failure", "device-side assert")
+# A kernel is blamed, for good, only for these. Any other error may be the machine's.
+_FAULTS = (
+    *("illegal", "misaligned", "launch failure", "device-side assert", "too many resources"),
+    *("OutOfResources", "CompilationError"),
+)
 
 
 class Worker:
     def __init__(self, problem: Problem, backend: str, found: Findings) -> None:
         self.problem, self.backend, self.found = problem, backend, found
         self.checked: set[tuple[Kernel, int, int]] = set()
+        self.excused: set[str] = set()  # kernels that could not run, through no fault of their own
         self.module = sample.module(problem, problem.layers)
         self.shallow = self.module if problem.layers <= 2 else sample.module(problem, 2)
 
@@ -44,23 +48,32 @@ class Worker:
         print(MARK + json.dumps(asdict(self.found)), flush=True)
 
     def attempt(self, name: str, work: Callable[[], str | None]) -> bool:
-        """Run a kernel, and blame it for a crash, a hang, or the fault that `work` returns."""
-        self.found.running = name, time.time()
+        """Run a kernel, and blame it for a crash or for the fault that `work` returns."""
+        found, self.found.running = self.found, name
         self.report()
         try:
-            fault = work()
-            torch.cuda.synchronize()
+            try:
+                fault = work()
+            finally:
+                torch.cuda.synchronize()  # which reports a bad access, whoever noticed it first
         except Exception as error:
-            if not _is_the_kernels(error):
+            if any(sign in str(error) for sign in _FAULTS):
+                found.faults[name] = f"it raised {str(error).strip()[:300]}"
+                self.report()
+                os._exit(0)  # the context may be dead, so another child goes on
+            if not isinstance(error, KernelError):
                 raise
-            self.found.faults[name] = f"it raised {str(error).strip()[:300]}"
-            self.report()
-            os._exit(0)  # the context may be dead, so another child goes on
-        self.found.running = None
+            self.excused.add(name)
+            found.trouble, found.provisional, fault = (
+                f"{name} could not run: {error}"[:300],
+                True,
+                None,
+            )
+        found.running = ""
         if fault:
-            self.found.faults[name] = fault
+            found.faults[name] = fault
         self.report()
-        return not fault
+        return not fault and name not in self.excused
 
     def sound_kernels(self, batch: int, steps: int) -> list[Kernel]:
         """Check the kernels of the lowest tier that has a sound one, and return those."""
@@ -69,7 +82,9 @@ class Worker:
         sound: list[Kernel] = []
         check = None
         for kernel, binaries in offers.items():
-            if kernel.name in self.found.faults or (sound and kernel.tier > sound[0].tier):
+            if kernel.name in {*self.found.faults, *self.excused} or (
+                sound and kernel.tier > sound[0].tier
+            ):
                 continue
             if (kernel, batch, short) not in self.checked:
                 check = check or sample.Check(self.problem, self.shallow, batch, short)
@@ -81,48 +96,47 @@ class Worker:
         return sound
 
     def measure(self, rung: Rung) -> None:
-        routes = {kernel.name: _route(kernel) for kernel in self.sound_kernels(*rung)}
+        kernels = self.sound_kernels(*rung)
         inputs = sample.Inputs(self.problem, self.module, *rung)
         for training in (False, True):
-            runs, expected = {}, None
+            self.found.provisional |= card_is_busy(self.problem.device)
+            times, expected = dict[str, float](), None
             if not self.problem.options:
-                runs[TORCH] = inputs.runner(TORCH, training)
-                expected = runs[TORCH]()
-                torch.cuda.synchronize()
-            for name, route in routes.items():
-                run = inputs.runner(route, training)
-                if name not in self.found.faults and self.attempt(
-                    name, partial(sample.strays, run, expected)
-                ):
-                    runs[name] = run
-            self.found.busy |= card_is_busy(self.problem.device)
-            self.found.at(rung, training).update(medians(runs, 0, burst=BURST_SECONDS))
+                run = inputs.runner(TORCH, training)
+                expected, times[TORCH] = run(), _seconds(run)
+            for kernel in kernels:
+                run = inputs.runner(_route(kernel), training)
+                self.attempt(kernel.name, partial(_time, kernel.name, run, expected, times))
+            self.found.times[f"{rung} {training}"] = times
         self.report()
+
+
+def _time(name: str, run: Any, expected: Any, times: dict[str, float]) -> str | None:
+    fault = sample.strays(run(), expected)
+    if not fault:
+        times[name] = _seconds(run)
+    return fault
+
+
+def _seconds(run: Callable[[], object], burst: float = BURST_SECONDS) -> float:
+    return medians({"": run}, 0, burst=burst)[""]
 
 
 def card_is_busy(device: torch.device) -> bool:
     """Whether a trivial kernel has to wait its turn."""
-    return medians({"": torch.empty(1, device=device).zero_}, 0, burst=1e-9)[""] > BUSY_SECONDS
+    return _seconds(torch.empty(1, device=device).zero_, 1e-9) > BUSY_SECONDS
 
 
 def _route(kernel: Kernel) -> str:
     return f"{kernel.backend}/{kernel.name}"
 
 
-def _is_the_kernels(error: Any) -> bool:
-    if any(sign in str(error) for sign in _BAD_ACCESSES):  # torch reports these at its next call
-        return True
-    lacking = isinstance(error.__cause__, OSError | MemoryError | ImportError) or hasattr(
-        error.__cause__, "returncode"
-    )
-    circumstantial = lacking or any(sign in str(error) for sign in _CIRCUMSTANCES)
-    return isinstance(error, KernelError) and not circumstantial
-
-
 def main() -> None:
-    problem, backend, first, found, enough, end = pickle.load(sys.stdin.buffer)
+    problem, backend, card, first, enough, end, found = pickle.load(sys.stdin.buffer)
     signal.alarm(math.ceil(end - time.time()) + 2)  # ends a hang even if the parent has died
     torch.cuda.set_device(problem.device)
+    if catalog.card(problem.device) != card:
+        sys.exit("CUDA_VISIBLE_DEVICES has changed, and names another card")
     precision = "tf32" if problem.tf32 else "ieee"
     torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.rnn.fp32_precision = precision  # type: ignore[attr-defined]
     worker = Worker(problem, backend, found)
@@ -132,13 +146,13 @@ def main() -> None:
             abs(math.log(a / b)) for a, b in zip(rung, first[0], strict=True)
         )
 
-    for rung in sorted(ladder(problem), key=distance):
+    for rung in sorted({*ladder(problem), *first}, key=distance):
         if rung not in first and time.time() > enough:
             break
         try:
             if not found.covers([rung]):
                 worker.measure(rung)
         except torch.OutOfMemoryError:  # smaller rungs may still fit
-            found.running, found.trouble = None, "the card had no memory to spare for the check"
+            found.running, found.trouble = "", "the card had no memory to spare for the check"
             worker.report()
     os._exit(0)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from fastrnn.backends.gpu.cuda import device
 from fastrnn.backends.gpu.pooling import Backward, Forward
+from fastrnn.backends.gpu.tensors import dense
 from fastrnn.backends.native import Pointers
 from fastrnn.calls import Manhattan, Tensors
 
@@ -17,7 +18,8 @@ def pooling(kernel: str, job: Forward | Backward) -> None:
 
 def _launch(kernel: str, call: Manhattan, *tensors: Tensor | None) -> None:
     pointers, wide = Pointers(), [t.dtype == torch.float32 for t in (call.weight, call.bias)]
-    addresses = pointers.dense(*call.args, *tensors)
+    inputs = dense(*call.args)  # other alignments would run other machine code
+    addresses = pointers.dense(*inputs, *tensors)
     device.launch(kernel, call.x, call.batch, call.steps, call.dim, *wide, *addresses)
 
 

@@ -23,10 +23,7 @@ from fastrnn.calls import Problem
 from fastrnn.calls.stack import with_all_biases
 
 _make_plan = functools.lru_cache(1024)(Plan)  # Triton tells plans apart by identity
-# Each skips a call in Python, on a path where those are most of the time.
-_shared, _mail, _forward, _backward = (
-    partial(tuple.__new__, t) for t in (Shared, Mail, Forward, Backward)
-)
+_shared, _mail = partial(tuple.__new__, Shared), partial(tuple.__new__, Mail)  # as make_forward
 
 
 @functools.lru_cache(4096)
@@ -61,12 +58,8 @@ def _run(rule: Rule, backward: bool, scan: Scan, job: Any) -> None:
     if isinstance(plans, str):
         raise RuntimeError(f"the {rule.__name__} kernel cannot run this call: {plans}")
     p, states = plans[backward], call.directions * call.batch
-    groups, counters, moments, carry = (
-        -(-call.batch // p.sequences) * p.directions,
-        None,
-        None,
-        None,
-    )
+    groups, counters = -(-call.batch // p.sequences) * p.directions, None
+    moments = carry = None
     if p.cooperative:
         counters = x.new_zeros(groups, dtype=torch.int64)
     if p.layer_norm and not p.whole:
@@ -106,7 +99,7 @@ def _forward_job(p: Plan, scan: Scan, job: Forward) -> list[Any]:
         link = new(states * p.hidden) if p.link_gemm or p.projected else h0
         first = h0 if scan.input_mask is None else h0 * scan.input_mask
         mail = first, new(states * p.width), new(states * p.width), link
-    return [_forward((job.projected, h0, c0, *job[3:])), _mail(mail)]
+    return [driver.make_forward((job.projected, h0, c0, *job[3:])), _mail(mail)]
 
 
 def _backward_job(scan: Scan, job: Backward) -> Any:
@@ -120,7 +113,7 @@ def _backward_job(scan: Scan, job: Backward) -> Any:
     for i, size in enumerate((*read, h, c), 1):  # d_out to d_cells, and then d_h0 and d_c0
         if fields[i] is None and size:
             fields[i] = zeros if i <= len(read) else job.saved.new_empty(size)
-    return _backward(fields)
+    return driver.make_backward(fields)
 
 
 def kernel(rule: Rule, tier: int = 0) -> Kernel:
