@@ -1,0 +1,18 @@
+"""Build the API reference from docstrings, into FOLDER or build/reference. A warning fails it."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import pdoc
+
+from fastrnn import training
+
+if __name__ == "__main__":
+    # pdoc reads a module's dictionary, which lacks the names that are imported on first use.
+    vars(training).update({name: getattr(training, name) for name in training.__all__})
+    warnings.filterwarnings("error", module="pdoc")
+    pdoc.render.configure(docformat="google")
+    folder = Path(sys.argv[1] if sys.argv[1:] else "build/reference")
+    modules = "fastrnn", "fastrnn.models", "fastrnn.training", "fastrnn.errors"
+    pdoc.pdoc(*modules, output_directory=folder)
