@@ -37,8 +37,8 @@ def full(request):
 def report(benchmark):
     """Returns add(table, row, result, **columns).
 
-    The tables' contenders take turns, which pytest-benchmark cannot arrange. It times fastrnn's call
-    again by itself, and keeps the medians from the turns as extra information.
+    The tables' contenders take turns, which pytest-benchmark cannot arrange. It times fastrnn's
+    call again by itself, and keeps the medians from the turns as extra information.
     """
 
     def add(table, row, result, **columns):

@@ -69,6 +69,13 @@ def unpack_hook() -> Any:
     return hooks and hooks[1]
 
 
+def modes_only_count_or_cache() -> bool:
+    """Whether each dispatch mode is the FLOP counter's or a selective checkpoint's."""
+    modes = map(_C._get_dispatch_stack_at, range(dispatch_modes()))
+    harmless = "torch.utils.flop_counter", "torch.utils.checkpoint"
+    return all(type(mode).__module__ in harmless for mode in modes)
+
+
 def transforming() -> bool:
     """Whether a torch.func transform or forward-mode differentiation is under way."""
     return _C._are_functorch_transforms_active() or forward_ad._current_level >= 0

@@ -92,11 +92,11 @@ def recurrent(
         weights = [[Weights(*precision.weights(w)) for w in layer] for layer in weights]
     # Backward must not read a buffer of the caller's where torch's would have read a copy.
     if checking and torch.is_grad_enabled():
-        if sizes is not None:
+        if sizes is not None or not (first.w_ih.requires_grad and first.w_hh.requires_grad):
             x, h0, c0, sizes = arguments.private(x, h0, c0, sizes)
         elif batch_sizes is None:
             x = x.contiguous()
-        elif not torch.compiler.is_compiling():
+        if batch_sizes is not None and not torch.compiler.is_compiling():
             batch_sizes = batch_sizes.clone()
         flags = flags if flags is None else flags.clone()
     if recurrent_dropout or weight_dropout or zoneout:
@@ -137,8 +137,12 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         hidden = weights.w_hh.shape[1]
         h = arguments.step_state(0, h, cell_state, x, hidden)
         c = None if c is None else arguments.step_state(1, c, cell_state, x, hidden)
+    if x.layout != torch.strided:
+        x = x.to_dense()
     if input.dim() == 1:
         x = x.unsqueeze(0)
+    if not (weights.w_ih.requires_grad and weights.w_hh.requires_grad) and torch.is_grad_enabled():
+        x, h, c = arguments.private(x, h, c)  # torch saves no factor of a frozen weight
     if x.dtype != weights.w_ih.dtype or any_autocast():
         precision = Precision(x, weights.w_ih, carried(cell, x, h, c))
         x, h, c = precision.inputs([x, h, c])
@@ -180,10 +184,8 @@ def attention_pooling(
     if precision is not None:
         x = precision.inputs([x])[0]
         weight, shift, vector = precision.weights([weight, shift, vector])
-    if (
-        sizes is not None and torch.is_grad_enabled() and not is_tracing()
-    ):  # as masking the padding would
-        x, sizes = arguments.private(x, sizes)
+    if sizes is not None and torch.is_grad_enabled() and not is_tracing():
+        x, sizes = arguments.private(x, sizes)  # as masking the padding would
     return tuple(ops.pooling.run(Pooling(x, sizes, weight, shift, vector)))
 
 
@@ -198,7 +200,7 @@ def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor
         precision = Precision(p, weight, exact=(p, q))
         (p, q), (weight, bias) = precision.inputs([p, q]), precision.weights([weight, bias])
     if torch.is_grad_enabled() and not is_tracing():  # the formula would save only p - q
-        p, q = arguments.private_if_data(p), arguments.private_if_data(q)
+        p, q = arguments.private(p, q)
     logits = ops.manhattan.run(Manhattan(p, q, weight, bias))[0]
     return logits if precision is None else logits.to(precision.autocast)
 

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterable
+from traceback import walk_stack
 from typing import Any, ClassVar
 
 import torch
@@ -39,9 +40,12 @@ class DropIn(nn.Module):
         """The name of the cell, as fastrnn.functional takes it."""
         if self._family == "gru" and "reset_after" in options:
             return "cho_gru"
-        if self._family == "rnn" and self.nonlinearity not in ("tanh", "relu"):
-            raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
-        return f"rnn_{self.nonlinearity}" if self._family == "rnn" else self._family
+        if self._family != "rnn":
+            return self._family
+        cell = self.mode.lower() if isinstance(self, nn.RNNBase) else f"rnn_{self.nonlinearity}"
+        if cell not in ("rnn_tanh", "rnn_relu"):
+            raise RuntimeError(f"Unknown nonlinearity: {cell[4:]}")
+        return cell
 
     def _add_options(self, like: Tensor, suffixes: Iterable[str], **options: Any) -> None:
         for name, value in options.items():
@@ -61,19 +65,21 @@ class DropIn(nn.Module):
         super().__setattr__(name, value)
 
     def _adopts(self, name: str, value: Any) -> bool:
-        """Whether a first assignment sets our option, and not an attribute of a subclass's own."""
-        if hasattr(self, name) or value is None or callable(value):
+        """Whether an assignment sets our option, and not an attribute of a subclass's own."""
+        if callable(value):
             return False
-        caller: Any = sys._getframe(1)
-        while caller.f_code.co_name == "__setattr__":
-            caller = caller.f_back
-        if caller.f_locals.get("self") is not self:
+        constructing = any(
+            frame.f_code.co_name == "__init__"
+            and frame.f_locals.get(frame.f_code.co_varnames[0]) is self
+            for frame, _ in walk_stack(sys._getframe())
+        )
+        if not (constructing or hasattr(self, name)):
             return True
         if name in RATES and isinstance(value, int | float) and value:
             warnings.warn(
-                f"{type(self).__name__} sets a {name} of its own, which fastrnn does not apply; "
-                f"for fastrnn's, pass {name}= to super().__init__",
-                stacklevel=3,
+                f"{type(self).__name__} has a {name} of its own, which fastrnn does not apply; "
+                f"for fastrnn's, pass {name}= to its __init__",
+                stacklevel=1,
             )
         return False
 
@@ -81,7 +87,7 @@ class DropIn(nn.Module):
         """The options that are on."""
         options, own = {}, vars(self)
         for name in self._option_names:
-            if own[name] != _DEFAULTS[name]:
+            if name in own and own[name] != _DEFAULTS[name]:
                 options[name] = own[name]
         return options
 

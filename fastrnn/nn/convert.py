@@ -7,11 +7,13 @@ from torch import nn
 
 from fastrnn.nn.base import DropIn
 from fastrnn.nn.cells import GRUCell, LSTMCell, RNNCell
+from fastrnn.nn.overrides import OVERRIDABLE
 from fastrnn.nn.recurrent import GRU, LSTM, RNN
 
 Model = TypeVar("Model", bound=nn.Module)
 
 _OURS: tuple[type[DropIn], ...] = (LSTM, GRU, RNN, LSTMCell, GRUCell, RNNCell)
+_NAMES = {ours.__name__ for ours in _OURS}
 
 
 def convert(model: Model) -> Model:
@@ -40,9 +42,16 @@ def _swap(model: Model, classes: dict[type, type], verb: str) -> Model:
     for name, module in model.named_modules():
         if type(module) in classes:
             module.__class__ = classes[type(module)]
+            own = vars(module)
+            for option in () if converting else own.pop("_option_names", ()):
+                own.pop(option, None)
+            if not own.keys().isdisjoint(OVERRIDABLE):
+                own["_customised"] = True
+        elif converting and getattr(module, "original_name", "") in _NAMES:
+            left.append(f"{name or 'the model'} (scripted)")
         elif isinstance(module, tuple(classes)) and isinstance(module, DropIn) != converting:
             left.append(f"{name or 'the model'} ({type(module).__name__})")
-    message = f"fastrnn.{verb} left these subclasses alone: {', '.join(left)}" if left else ""
+    message = f"fastrnn.{verb} left these layers alone: {', '.join(left)}" if left else ""
     if converting and not left and not any(isinstance(m, DropIn) for m in model.modules()):
         message = "fastrnn.convert changed nothing: the model has no torch.nn recurrent layer"
     if message:

@@ -36,7 +36,15 @@ class Enabled:
     """What `enable` returns. As a context manager, it undoes that call at the end of its block."""
 
     def __enter__(self) -> None:
-        pass
+        with _lock:
+            if not _libraries:
+                library = torch.library.Library("aten", "IMPL")
+                for (operator, (cell, form)), key in product(_OPERATORS.items(), _KEYS):
+                    kernel = partial(_kernel, operator, cell, form, key)
+                    library.impl(operator, kernel, key, with_keyset=True)
+                _libraries.append(library)
+            if self not in _users:
+                _users.append(self)
 
     def __exit__(self, *error: object) -> None:
         with _lock:
@@ -53,15 +61,9 @@ def enable() -> Enabled:
     calls of `torch.lstm`. What we decline goes to torch's own kernel. Calls nest, and
     `with fastrnn.enable():` lasts for a block.
     """
-    with _lock:
-        if not _libraries:
-            library = torch.library.Library("aten", "IMPL")
-            for (operator, (cell, form)), key in product(_OPERATORS.items(), _KEYS):
-                kernel = partial(_kernel, operator, cell, form, key)
-                library.impl(operator, kernel, key, with_keyset=True)
-            _libraries.append(library)
-        _users.append(Enabled())
-        return _users[-1]
+    user = Enabled()
+    user.__enter__()
+    return user
 
 
 def disable() -> None:
@@ -82,7 +84,7 @@ def _kernel(operator: Any, cell: str, form: str, key: str, keys: Any, *args: Any
         elif not (x.is_cpu or x.is_cuda):
             reason = f"there are no kernels for {x.device.type} tensors"
         elif (
-            compat.dispatch_modes()
+            (compat.dispatch_modes() and not compat.modes_only_count_or_cache())
             or compat.is_tracing()
             or compat.transforming()
             or compat.in_transform()

@@ -12,27 +12,37 @@ from fastrnn.calls import Weights
 from fastrnn.calls.stack import group_weights
 from fastrnn.functional import RATES
 from fastrnn.nn.base import NORM_NAMES, UNSET, Device, DropIn
-from fastrnn.nn.overrides import OVERRIDABLE, through_torchs_forward
+from fastrnn.nn.overrides import OVERRIDABLE, overridden, through_torchs_forward
 from fastrnn.ops import direct
 from fastrnn.ops.arguments import Lengths
 
 # The options that ask nothing of the kernel but a choice of cell.
 _PLAIN = {"reset_after"}
 _PLAIN_IN_EVAL = {"reset_after", "recurrent_dropout", "weight_dropout"}
+_TORCHS_ARGUMENTS = (
+    *("num_layers", "nonlinearity", "bias", "batch_first", "dropout", "bidirectional"),
+    *("proj_size", "device", "dtype"),
+)
 
 
 class _Layer(DropIn, nn.RNNBase):
     _offered: tuple[str, ...] = ("layer_norm", *RATES)
-    _overrides = False  # whether a subclass has its own form of a method that torch's forward calls
+    _customised = False  # whether it is a subclass, or was given a method of its own
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        cls._overrides = any(
-            getattr(cls, name, None) is not getattr(cls._stock, name, None) for name in OVERRIDABLE
-        )
+        cls._customised = "_stock" not in vars(cls)
 
-    def _set_up(self, layer_norm: bool, *rates: float, **more: bool) -> None:
-        options = {"layer_norm": layer_norm, **dict(zip(RATES, rates, strict=True)), **more}
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in OVERRIDABLE:
+            self._customised = True
+
+    def _set_up(self, given: dict[str, Any], **keywords: Any) -> None:
+        """Hand on the constructor's arguments: by name, since the next class may be a user's."""
+        keywords |= {name: given[name] for name in _TORCHS_ARGUMENTS if name in given}
+        super().__init__(given["input_size"], given["hidden_size"], **keywords)
+        options = {name: given[name] for name in self._offered}
         self._add_options(self.weight_ih_l0, self._suffixes(), **options)  # type: ignore[arg-type]
 
     def forward(
@@ -59,9 +69,9 @@ class _Layer(DropIn, nn.RNNBase):
         if not compiling and compat.compiler_watching():  # it gave up on this module
             return _uncompiled(self, input, hx, lengths, resets, cell_states)
         flat, options = compat.layer_weights(self, compiling), self._options()
-        cell = self._cell(options)
+        cell, overrides = self._cell(options), self._customised and overridden(self)
         if (
-            not (torch.is_grad_enabled() or self._overrides)
+            not (torch.is_grad_enabled() or overrides)
             and lengths is resets is cell_states is None
             and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
@@ -85,7 +95,7 @@ class _Layer(DropIn, nn.RNNBase):
         for i, suffix in enumerate(self._suffixes()) if "layer_norm" in options else ():
             own, norms = weights[i // directions], tuple(name + suffix for name in NORM_NAMES)
             own[i % directions] = Weights(*own[i % directions][:5], *compat.attributes(self, norms))
-        if self._overrides:
+        if overrides:
             return through_torchs_forward(self, cell, input, hx, weights, keywords)
         return functional.recurrent(cell, input, hx, weights, **keywords)
 
@@ -127,9 +137,7 @@ class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
         weight_dropout: float = UNSET,
         zoneout: float = UNSET,
     ) -> None:
-        shape = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
-        super().__init__(*shape, proj_size, device, dtype)
-        self._set_up(layer_norm, recurrent_dropout, weight_dropout, zoneout)
+        self._set_up(locals())
 
 
 class GRU(_Layer, nn.GRU):  # type: ignore[misc]
@@ -160,11 +168,7 @@ class GRU(_Layer, nn.GRU):  # type: ignore[misc]
         reset_after: bool = True,
         **refused: Any,  # such as proj_size, for which torch has its own message
     ) -> None:
-        shape = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
-        super().__init__(*shape, device=device, dtype=dtype, **refused)
-        self._set_up(
-            layer_norm, recurrent_dropout, weight_dropout, zoneout, reset_after=reset_after
-        )
+        self._set_up(locals(), **refused)
 
 
 class RNN(_Layer, nn.RNN):  # type: ignore[misc]
@@ -191,6 +195,4 @@ class RNN(_Layer, nn.RNN):  # type: ignore[misc]
         zoneout: float = UNSET,
         **refused: Any,
     ) -> None:
-        shape = num_layers, nonlinearity, bias, batch_first, dropout, bidirectional
-        super().__init__(input_size, hidden_size, *shape, device=device, dtype=dtype, **refused)
-        self._set_up(layer_norm, recurrent_dropout, weight_dropout, zoneout)
+        self._set_up(locals(), **refused)

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from fastrnn._torch_compat import transforming
-
 Lengths = Tensor | Sequence[int]
 
 
@@ -29,15 +27,6 @@ def rate(name: str, value: Any) -> float:
 def private(*tensors: Tensor | None) -> list[Any]:
     """Copies for backward to read, so that the caller may refill its own buffers before then."""
     return [t if t is None else t.clone(memory_format=torch.contiguous_format) for t in tensors]
-
-
-def private_if_data(tensor: Tensor) -> Tensor:
-    """A copy of what has no gradient, or lies in memory that NumPy can write to unseen."""
-    if tensor.requires_grad and (
-        torch.compiler.is_compiling() or transforming() or tensor.untyped_storage().resizable()
-    ):
-        return tensor
-    return tensor.clone()
 
 
 def lengths(value: Lengths) -> Tensor:

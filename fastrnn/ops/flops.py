@@ -3,15 +3,12 @@
 Importing that module imports Triton, so the formulas are registered when somebody else does.
 """
 
-import sys
-from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 import torch
 
+from fastrnn._startup.import_hook import after_import
 from fastrnn.calls import Call, Manhattan, Pooling, Recurrence
-
-_COUNTER = "torch.utils.flop_counter"
 
 
 def _products(call: Call) -> list[tuple[int, int, int | None]]:
@@ -48,18 +45,5 @@ def _register(counter: Any) -> None:
             counter.register_flop_formula(getattr(torch.ops.fastrnn, name), get_raw=True)(formula)
 
 
-class _AfterImport:
-    @staticmethod
-    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec: Any = PathFinder.find_spec(name, path) if name == _COUNTER else None
-        if spec is not None:
-            load = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: _register(load(module) or module)
-        return spec
-
-
 def register() -> None:
-    if _COUNTER in sys.modules:
-        _register(sys.modules[_COUNTER])
-    else:
-        sys.meta_path.insert(0, _AfterImport)
+    after_import("torch.utils.flop_counter", _register)

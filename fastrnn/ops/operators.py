@@ -54,7 +54,12 @@ class Operator:
         torch.library.register_autograd(
             self.forward_op, self._gradients, setup_context=self._setup_op, lib=_library
         )
-        methods = {"forward": staticmethod(self._start), "backward": staticmethod(self._gradients)}
+
+        @compat.never_compiled
+        def backward(ctx: Any, *d_outputs: Any) -> Any:  # compiled autograd refuses a method
+            return self._gradients(ctx, *d_outputs)
+
+        methods = {"forward": staticmethod(self._start), "backward": staticmethod(backward)}
         function = type(f"Fast{kind.__name__}", (torch.autograd.Function,), methods)
         self.apply_eagerly = compat.quick_apply(function)
 

@@ -81,11 +81,29 @@ def test_pooling_and_the_head(writer):
     assert_refilling_is_harmless(head, type(head).__call__, x, x.cos(), writer=writer)
 
 
-def test_numpy_memory_that_needs_a_gradient_in_the_head():
-    def use(head, p, q):
-        return head(torch.from_numpy(p.numpy()).requires_grad_(), q)
+@each_writer
+def test_input_that_needs_a_gradient_in_the_head(writer):
+    head, (p, q) = fastrnn.ManhattanHead(INPUT), torch.randn(2, 3, INPUT, requires_grad=True) * 1
+    expected = torch.autograd.grad(head(p, q).sum(), head.weight)
+    loss = head(p, q).sum()
+    writer(p.data)
+    torch.testing.assert_close(torch.autograd.grad(loss, head.weight), expected)
 
-    assert_refilling_is_harmless(fastrnn.ManhattanHead(INPUT), use, *torch.randn(2, 3, INPUT))
+
+@each_kind
+def test_an_in_place_residual_around_a_frozen_module(kind):
+    module = getattr(fastrnn, kind)(INPUT, INPUT).requires_grad_(False)
+    start = sample(kind).requires_grad_()
+    expected = torch.autograd.grad(loss_of(start + floats(module(start))[0]), start)
+    x = start * 1
+    x += floats(module(x))[0]
+    torch.testing.assert_close(torch.autograd.grad(loss_of(x), start), expected)
+
+
+def test_sparse_input_to_a_cell():
+    cell, x = fastrnn.GRUCell(INPUT, 6), sample("GRUCell")
+    with torch.no_grad():
+        torch.testing.assert_close(cell(x.to_sparse()), cell(x))
 
 
 @each_layer

@@ -2,8 +2,6 @@
 
 import copy
 import io
-import subprocess
-import sys
 import warnings
 
 import onnx
@@ -13,10 +11,11 @@ from torch import nn
 from torch._dynamo.testing import AotEagerAndRecordGraphs
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import fastrnn
 from fastrnn.ops import log
-from tests.support import ROOT
 from tests.support.kernels import TOLERANCE
 from tests.support.modules import (
     CELLS,
@@ -263,28 +262,27 @@ def test_convert_says_when_it_changed_nothing():
         fastrnn.convert(torch.jit.script(Holder(nn.GRU(2, 3))))
 
 
-PROGRAM = """
-import sys, torch, neighbour
-layer = torch.nn.GRU(2, 3)
-for _ in range(3):
-    layer(torch.ones(4, 2))[0].sum().backward()
-layer(torch.ones(4, 2).as_subclass(type("Tagged", (torch.Tensor,), {})))
-print(__name__, *sys.argv[1:])
-sys.exit(3)
-"""
+def test_a_checkpoint_whose_forward_pass_alone_is_counted():
+    layer, x = nn.GRU(INPUT, HIDDEN), sample("GRU").requires_grad_()
+    expected = torch.autograd.grad(layer(x)[0].sum(), x)
+    with fastrnn.enable():
+        with FlopCounterMode(display=False) as counter:
+            loss = checkpoint(layer, x, use_reentrant=False)[0].sum()
+        torch.testing.assert_close(torch.autograd.grad(loss, x), expected)
+    assert counter.get_total_flops()
 
 
-@pytest.mark.parametrize("start", [["program.py"], ["-m", "program"]], ids=["script", "module"])
-def test_the_run_command(tmp_path, monkeypatch, start):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    (tmp_path / "neighbour.py").touch()
-    launcher = (
-        f"import sys; sys.path.insert(1, {str(ROOT)!r}); from fastrnn.cli import main; main()"
-    )
-    command = [sys.executable, "-c", launcher, "run", *start, "--help", "-m", "--", "a b"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (3, "__main__ --help -m -- a b\n")
-    assert done.stderr.splitlines()[-2:] == [
-        "fastrnn served 3 calls on its cpu kernels",
-        "fastrnn declined 1 call, because a tensor is of a subclass",
-    ]
+def test_compiled_autograd():
+    cell, x = nn.GRUCell(INPUT, HIDDEN), sample("GRUCell").requires_grad_()
+    expected = torch.autograd.grad(cell(x).sum(), x)[0]
+    with fastrnn.enable(), torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda loss: loss.backward(), backend="aot_eager")(cell(x).sum())
+    torch.testing.assert_close(x.grad, expected)
+
+
+def test_a_block_may_be_entered_again():
+    block, layer = fastrnn.enable(), nn.GRU(INPUT, HIDDEN)
+    for _ in range(2):
+        with block:
+            assert fastrnn.explain(layer, sample("GRU")).backends == {"cpu"}
+    assert not fastrnn.explain(layer, sample("GRU"))

@@ -65,21 +65,63 @@ def test_rates_of_other_number_types_and_in_the_functional_form():
         fastrnn.functional.recurrent("gru", sample("GRU"), None, weights, zoneout=-1)
 
 
-def test_a_subclass_schedules_a_rate_that_it_passed_and_is_told_of_one_that_it_did_not():
-    passed, own, x = Mine(INPUT, HIDDEN, zoneout=0.0), Mine(INPUT, HIDDEN), sample("GRU")
-    passed.schedule(1.0)
-    assert not passed(x)[0].any()
-    with pytest.warns(UserWarning, match="Mine sets a zoneout of its own"):
-        own.schedule(1.0)
-    own.zoneout = 1.0
-    assert own(x)[0].any()
+def test_a_subclass_schedules_a_rate():
+    layer, x = Mine(INPUT, HIDDEN), sample("GRU")
+    layer.schedule(0.0)
+    layer.schedule(1.0)
+    assert not layer(x)[0].any()
+    del layer.zoneout
+    assert layer(x)[0].any()
+
+
+def test_what_a_subclass_sets_while_it_is_built_is_its_own_and_it_is_told():
+    class Own(Mine):
+        def __init__(this):
+            super().__init__(INPUT, HIDDEN)
+            this.schedule(0.0)
+
+    layer = Own()
+    with pytest.warns(UserWarning, match="Own has a zoneout of its own"):
+        layer.schedule(1.0)
+    assert layer(sample("GRU"))[0].any()
 
 
 def test_a_converted_layers_own_attribute_stays_its_own():
     layer, x = nn.GRU(INPUT, HIDDEN), sample("GRU")
     layer.zoneout = 0.5
-    fastrnn.convert(layer).zoneout = 1.0
+    with pytest.warns(UserWarning, match="of its own"):
+        fastrnn.convert(layer).zoneout = 1.0
     assert layer(x)[0].any()
+
+
+def test_revert_leaves_no_option_behind():
+    assert vars(fastrnn.revert(fastrnn.GRU(2, 3))).keys() == vars(nn.GRU(2, 3)).keys()
+
+
+def test_a_users_class_after_ours_gets_its_arguments_by_name():
+    class Wide(nn.GRU):
+        def __init__(self, inputs, hidden, **keywords):
+            super().__init__(inputs, 2 * hidden, **keywords)
+
+    assert type("Both", (fastrnn.GRU, Wide), {})(2, 3, 2).weight_hh_l1.shape == (18, 6)
+
+
+def test_an_rnn_goes_by_its_mode_as_torchs_does():
+    layer = fastrnn.RNN(INPUT, HIDDEN)
+    layer.mode = "RNN_RELU"
+    assert layer(sample("RNN"))[0].min() == 0
+
+
+@pytest.mark.parametrize("where", ["instance", "class", "before convert"])
+def test_a_method_that_is_replaced_later(where):
+    layer = (
+        type("Late", (fastrnn.GRU,), {})(INPUT, HIDDEN) if where == "class" else nn.GRU(INPUT, 6)
+    )
+    if where == "instance":
+        fastrnn.convert(layer)
+    (type(layer) if where == "class" else layer).permute_hidden = lambda *args: 0 * args[-2]
+    with torch.no_grad():
+        assert not fastrnn.convert(layer)(sample("GRU"))[1].any()
 
 
 def overriding(library, kind, calls):
@@ -119,3 +161,14 @@ def test_our_arguments_work_beside_an_overridden_method(batched):
     x, lengths = (sample("LSTM"), [3, 1]) if batched else (sample("LSTM")[:, 0], 2)
     extras = {"lengths": lengths, "resets": x[..., 0] > 0, "cell_states": True}
     torch.testing.assert_close(floats(layer(x, **extras)), floats(plain(x, **extras)))
+
+
+def test_an_overriding_subclass_compiles_into_one_graph():
+    class Doubled(fastrnn.GRU):
+        def permute_hidden(self, hx, permutation):
+            return 2 * hx
+
+    layer, x = Doubled(INPUT, HIDDEN), sample("GRU")
+    with torch._dynamo.config.patch(allow_rnn=True):
+        compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")(x)
+    torch.testing.assert_close(compiled, layer(x))
