@@ -199,9 +199,12 @@ def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor
     if p.dtype != weight.dtype or any_autocast():
         precision = Precision(p, weight, exact=(p, q))
         (p, q), (weight, bias) = precision.inputs([p, q]), precision.weights([weight, bias])
-    if torch.is_grad_enabled() and not is_tracing():  # the formula would save only p - q
-        p, q = arguments.private(p, q)
-    logits = ops.manhattan.run(Manhattan(p, q, weight, bias))[0]
+    fits = not is_tracing() and (p.shape, p.dtype, p.device) == (q.shape, q.dtype, q.device)
+    if fits and torch.is_grad_enabled():
+        call = Manhattan(p - q, None, weight, bias)  # as in the formula, backward needs no p or q
+    else:
+        call = Manhattan(p, q, weight, bias)
+    logits = ops.manhattan.run(call)[0]
     return logits if precision is None else logits.to(precision.autocast)
 
 

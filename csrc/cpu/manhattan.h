@@ -52,14 +52,20 @@ class ManhattanKernel {
   const Manhattan& job;
   const T* const weight = static_cast<const T*>(job.weight);
   const Index threads = usable_threads(job.threads);
-  const Index tasks =
-      min(job.batch, tasks_for(double(job.batch) * (job.steps + 4) * job.dim / kLanes<T>, threads));
+  // Split where torch does, which leaves each thread the half that its cache already holds.
+  const Index tasks = min(
+      job.batch, tasks_for(4.0 * job.batch * (job.steps + 4) * job.dim / kLanes<float>, threads));
 
   explicit ManhattanKernel(const Manhattan& job) : job(job) {}
 
   const T* at(const Strided& side, Index b, Index t) const {
     const Index offset = job.aligned ? b * side.outer + t * side.inner : b * side.inner;
-    return static_cast<const T*>(side.data) + offset;
+    return side.data ? static_cast<const T*>(side.data) + offset : nullptr;
+  }
+
+  template <class Lanes>
+  static FASTRNN_INLINE Vector<T> difference(const T* x, const T* y, Index i, Lanes lanes) {
+    return y ? lanes.load(x + i) - lanes.load(y + i) : lanes.load(x + i);
   }
 
   // Calls visit(task, b, exp(-distance)) for each pair.
@@ -73,7 +79,7 @@ class ManhattanKernel {
           const T *x = at(job.x, b, t), *y = at(job.y, b, t);
           const bool last = t == job.steps - 1;
           for_vectors<T>({0, job.dim}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
-            const Vector<T> gap = lanes.load(x + i) - lanes.load(y + i);
+            const Vector<T> gap = difference(x, y, i, lanes);
             auto exponent =
                 (Vector<T>)((Vector<Bits<T>>)gap | Bits<T>{1} << (8 * sizeof(T) - 1));  // -|gap|
             if (t) exponent += lanes.load(values + i);
@@ -96,7 +102,7 @@ class ManhattanKernel {
       const Index row = (b * job.steps + t) * job.dim;
       T *d_x = static_cast<T*>(call.d_x), *d_y = static_cast<T*>(call.d_y);
       for_vectors<T>({0, job.dim}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
-        const Vector<T> gap = lanes.load(x + i) - lanes.load(y + i), slope = lanes.load(values + i);
+        const Vector<T> gap = difference(x, y, i, lanes), slope = lanes.load(values + i);
         const Vector<T> grad = (gap < 0 ? Vector<T>{} : slope) - (gap > 0 ? Vector<T>{} : slope);
         if (d_x) lanes.store(d_x + row + i, -grad);
         if (d_y) lanes.store(d_y + row + i, grad);

@@ -38,8 +38,8 @@ def pooling_formula(
     return (weights.unsqueeze(1) @ x).squeeze(1), weights
 
 
-def manhattan_formula(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    distance = (x - y).abs()
+def manhattan_formula(x: Tensor, y: Tensor | None, weight: Tensor, bias: Tensor) -> Tensor:
+    distance = (x if y is None else x - y).abs()
     if distance.dim() == 3:
         distance = distance.sum(1)
     return torch.exp(-distance) @ weight + bias

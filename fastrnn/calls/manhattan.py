@@ -11,15 +11,16 @@ from fastrnn.calls.base import WEIGHT, Call, Tensors
 class Manhattan(Call):
     """logits = weight . exp(-sum over steps of |x - y|) + bias.
 
-    x and y are (batch, steps, dim), or (batch, dim) for one step; weight is (dim,) and bias a
-    scalar. The output is (batch,), and nothing is saved. Where x equals y, |x - y| has gradient 0.
+    x and y are (batch, steps, dim), or (batch, dim) for one step, and y is zero if absent; weight
+    is (dim,) and bias a scalar. The output is (batch,), and nothing is saved. Where x equals y,
+    |x - y| has gradient 0.
     """
 
     name = "manhattan"
-    schema = "Tensor x, Tensor y, Tensor weight, Tensor bias"
+    schema = "Tensor x, Tensor? y, Tensor weight, Tensor bias"
     results = 1
 
-    def __init__(self, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> None:
+    def __init__(self, x: Tensor, y: Tensor | None, weight: Tensor, bias: Tensor) -> None:
         self.args = self.x, self.y, self.weight, self.bias = x, y, weight, bias
         shape = tuple(x.shape)
         if len(shape) not in (2, 3) or weight.dim() != 1:

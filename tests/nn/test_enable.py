@@ -259,7 +259,9 @@ def test_explain_names_each_layer():
 
 def test_convert_says_when_it_changed_nothing():
     with pytest.warns(UserWarning, match=r"changed nothing.*fastrnn\.enable\(\)"):
-        fastrnn.convert(torch.jit.script(Holder(nn.GRU(2, 3))))
+        fastrnn.convert(nn.Linear(2, 3))
+    with pytest.warns(UserWarning, match=r"1.inner \(scripted\).*fastrnn\.enable\(\)"):
+        fastrnn.convert(nn.Sequential(nn.GRU(2, 3), torch.jit.script(Holder(nn.GRU(2, 3)))))
 
 
 def test_a_checkpoint_whose_forward_pass_alone_is_counted():

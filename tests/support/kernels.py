@@ -173,7 +173,8 @@ def manhattan_arguments(case):
     torch.manual_seed(case.seed)
     shape = (case.batch, case.steps, case.dim) if case.ragged else (case.batch, case.dim)
     x, y = (_normal(*shape) / (case.steps if case.ragged else 1) for _ in range(2))
-    return [x, y.where(torch.rand(shape) < 0.8, x), _normal(case.dim), _normal()]
+    y = y.where(torch.rand(shape) < 0.8, x)
+    return [*((x - y, None) if case.dim % 2 else (x, y)), _normal(case.dim), _normal()]
 
 
 def run_op(op, *arguments):

@@ -13,15 +13,22 @@ from fastrnn.backends.gpu.triton.arithmetic import read
 from fastrnn.calls import Manhattan, Tensors
 
 TILE = 2048  # elements
-_kernel = triton.jit(do_not_specialize=["steps"])
+_kernel = triton.jit(do_not_specialize=["steps", "y_steps"])  # the second is 0 if there is no y
 
 
 @triton.jit
 def _difference(
-    x: tensor, y: tensor, b: tensor, t: tensor, feature: tensor, steps: tensor, DIM: constexpr
+    x: tensor,
+    y: tensor,
+    b: tensor,
+    t: tensor,
+    feature: tensor,
+    steps: tensor,
+    y_steps: tensor,
+    DIM: constexpr,
 ) -> tl.tuple:
     at, mask = (b * steps + t) * DIM + feature, (t < steps) & (feature < DIM)
-    return read(x + at, mask) - read(y + at, mask), at, mask
+    return read(x + at, mask) - read(y + at, mask & (t < y_steps)), at, mask
 
 
 @triton.jit
@@ -31,13 +38,14 @@ def _similarity(
     b: tensor,
     feature: tensor,
     steps: tensor,
+    y_steps: tensor,
     DIM: constexpr,
     STEPS: constexpr,
 ) -> tensor:
     total = tl.zeros((STEPS, feature.shape[1]), tl.float32)
     for start in range(0, steps, STEPS):
         t = start + tl.arange(0, STEPS)[:, None]
-        total += tl.abs(_difference(x, y, b, t, feature, steps, DIM)[0])
+        total += tl.abs(_difference(x, y, b, t, feature, steps, y_steps, DIM)[0])
     return tl.exp(-tl.sum(total, 0, keep_dims=True))
 
 
@@ -49,6 +57,7 @@ def head(
     bias: tensor,
     logits: tensor,
     steps: tensor,
+    y_steps: tensor,
     DIM: constexpr,
     STEPS: constexpr,
     FEATURES: constexpr,
@@ -58,7 +67,7 @@ def head(
     total = tl.zeros((1, FEATURES), tl.float32)
     for start in range(0, DIM, FEATURES):
         feature = start + tl.arange(0, FEATURES)[None, :]
-        similarity = _similarity(x, y, b, feature, steps, DIM, STEPS)
+        similarity = _similarity(x, y, b, feature, steps, y_steps, DIM, STEPS)
         total += similarity * read(weight + feature, feature < DIM)
     tl.store(logits + b, tl.sum(total) + tl.load(bias).to(tl.float32))
 
@@ -73,6 +82,7 @@ def head_grad(
     d_y: tensor,
     shares: tensor,
     steps: tensor,
+    y_steps: tensor,
     DIM: constexpr,
     STEPS: constexpr,
     FEATURES: constexpr,
@@ -81,12 +91,14 @@ def head_grad(
     tiles = tl.cdiv(DIM, FEATURES)
     b = (tl.program_id(0) // tiles).to(tl.int64)
     feature = tl.program_id(0) % tiles * FEATURES + tl.arange(0, FEATURES)[None, :]
-    share = _similarity(x, y, b, feature, steps, DIM, STEPS) * tl.load(d_logits + b).to(tl.float32)
+    share = _similarity(x, y, b, feature, steps, y_steps, DIM, STEPS) * tl.load(d_logits + b).to(
+        tl.float32
+    )
     tl.store(shares + b * DIM + feature, share, feature < DIM)
     slope = share * read(weight + feature, feature < DIM)
     for start in range(0, steps, STEPS):
         t = start + tl.arange(0, STEPS)[:, None]
-        difference, at, mask = _difference(x, y, b, t, feature, steps, DIM)
+        difference, at, mask = _difference(x, y, b, t, feature, steps, y_steps, DIM)
         grad = slope * ((difference > 0).to(tl.float32) - (difference < 0).to(tl.float32))
         tl.store(d_x + at, -grad, mask)
         tl.store(d_y + at, grad, mask)
@@ -94,12 +106,14 @@ def head_grad(
 
 def _inputs(call: Manhattan) -> list[Tensor]:
     dtype = torch.promote_types(call.weight.dtype, call.bias.dtype)
-    return dense(call.x, call.y, call.weight.to(dtype), call.bias.to(dtype))
+    x, y = dense(call.x, call.y)
+    return dense(x, x if y is None else y, call.weight.to(dtype), call.bias.to(dtype))
 
 
-def _sizes(call: Manhattan) -> tuple[int, int, int, int]:
+def _sizes(call: Manhattan) -> tuple[int, ...]:
     steps = 1 if call.x.dim() == 2 else 8
-    return call.steps, call.dim, steps, launch.block(call.dim, high=TILE // steps)
+    y_steps = 0 if call.y is None else call.steps
+    return call.steps, y_steps, call.dim, steps, launch.block(call.dim, high=TILE // steps)
 
 
 def _forward(call: Manhattan, outputs: Tensors) -> None:
