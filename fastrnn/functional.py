@@ -10,13 +10,20 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import ops
 from fastrnn._torch_compat import any_autocast, is_tracing
-from fastrnn.calls import Manhattan, Pooling, Recurrence, Stack, Weights
+from fastrnn.calls import AllPairs, Manhattan, Pooling, Recurrence, Stack, Weights
 from fastrnn.cells import CELLS
 from fastrnn.ops import arguments, stack
 from fastrnn.ops.arguments import Lengths
 from fastrnn.ops.precision import Precision, carried
 
-__all__ = ["Weights", "attention_pooling", "manhattan_head", "recurrent", "recurrent_step"]
+__all__ = [
+    "Weights",
+    "attention_pooling",
+    "manhattan_all_pairs",
+    "manhattan_head",
+    "recurrent",
+    "recurrent_step",
+]
 
 RATES = "recurrent_dropout", "weight_dropout", "zoneout"
 State = Tensor | tuple[Tensor, Tensor]
@@ -194,18 +201,34 @@ def manhattan_head(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor
 
     p and q are (batch, dim), or (batch, steps, dim), for which |p - q| is summed over the steps.
     """
+    return _head(_each_pair, p, q, weight, bias)
+
+
+def manhattan_all_pairs(p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return `manhattan_head` of each row of p (n, dim) with each row of q (m, dim), as (n, m)."""
+    return _head(_all_pairs, p, q, weight, bias)
+
+
+def _head(form: Any, p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     p, q = arguments.tensor("p", p), arguments.tensor("q", q)
-    precision = None
-    if p.dtype != weight.dtype or any_autocast():
-        precision = Precision(p, weight, exact=(p, q))
-        (p, q), (weight, bias) = precision.inputs([p, q]), precision.weights([weight, bias])
-    fits = not is_tracing() and (p.shape, p.dtype, p.device) == (q.shape, q.dtype, q.device)
-    if fits and torch.is_grad_enabled():
-        call = Manhattan(p - q, None, weight, bias)  # as in the formula, backward needs no p or q
-    else:
-        call = Manhattan(p, q, weight, bias)
-    logits = ops.manhattan.run(call)[0]
-    return logits if precision is None else logits.to(precision.autocast)
+    saves = torch.is_grad_enabled() and not is_tracing()
+    if p.dtype == weight.dtype and not any_autocast():
+        return form(saves, p, q, weight, bias)
+    precision = Precision(p, weight, exact=(p, q))
+    logits = form(saves, *precision.inputs([p, q]), *precision.weights([weight, bias]))
+    return logits.to(precision.autocast)
+
+
+def _each_pair(saves: bool, p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if saves and (p.shape, p.dtype, p.device) == (q.shape, q.dtype, q.device):
+        # As in the formula, backward then reads neither p nor q.
+        return ops.manhattan.run(Manhattan(p - q, None, weight, bias))[0]
+    return ops.manhattan.run(Manhattan(p, q, weight, bias))[0]
+
+
+def _all_pairs(saves: bool, p: Tensor, q: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    p, q = arguments.private(p, q) if saves else (p, q)
+    return ops.all_pairs.run(AllPairs(p, q, weight, bias))[0]
 
 
 for _name in __all__[1:]:

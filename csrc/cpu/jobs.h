@@ -85,6 +85,10 @@ struct ManhattanBackward : Manhattan {
   void *d_x, *d_y, *d_weight, *d_bias;
 };
 
+// `batch` counts the rows of x, and `steps` those of y.
+struct AllPairsForward : ManhattanForward {};
+struct AllPairsBackward : ManhattanBackward {};
+
 // One instruction set's kernels. They throw std::bad_alloc, and nothing else.
 struct Kernels {
   void (*recurrence_forward)(const RecurrenceForward&);
@@ -93,6 +97,8 @@ struct Kernels {
   void (*pooling_backward)(const PoolingBackward&);
   void (*manhattan_forward)(const ManhattanForward&);
   void (*manhattan_backward)(const ManhattanBackward&);
+  void (*all_pairs_forward)(const AllPairsForward&);
+  void (*all_pairs_backward)(const AllPairsBackward&);
   double (*multiply_adds)(Index threads, Index rounds);  // see peak.h
 };
 

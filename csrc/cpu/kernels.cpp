@@ -1,5 +1,6 @@
 // Compiled once for each instruction set. The headers below keep everything in an unnamed namespace
 // and use no standard templates, or the linker could merge wider code into the baseline's.
+#include "cpu/all_pairs.h"
 #include "cpu/manhattan.h"
 #include "cpu/peak.h"
 #include "cpu/pooling.h"
@@ -17,9 +18,9 @@ void by_type(const Job& job) {
 }  // namespace
 
 const Kernels FASTRNN_KERNELS = {
-    by_type<ForwardWorker>, by_type<BackwardWorker>,  by_type<PoolingKernel>,
-    by_type<PoolingKernel>, by_type<ManhattanKernel>, by_type<ManhattanKernel>,
-    multiply_adds,
+    by_type<ForwardWorker>,  by_type<BackwardWorker>,  by_type<PoolingKernel>,
+    by_type<PoolingKernel>,  by_type<ManhattanKernel>, by_type<ManhattanKernel>,
+    by_type<AllPairsKernel>, by_type<AllPairsKernel>,  multiply_adds,
 };
 
 }  // namespace fastrnn::cpu

@@ -105,6 +105,8 @@ PYBIND11_MODULE(_cpu, module) {
   bind(module, "pooling_backward", &Kernels::pooling_backward);
   bind(module, "manhattan_forward", &Kernels::manhattan_forward);
   bind(module, "manhattan_backward", &Kernels::manhattan_backward);
+  bind(module, "all_pairs_forward", &Kernels::all_pairs_forward);
+  bind(module, "all_pairs_backward", &Kernels::all_pairs_backward);
 }
 
 }  // namespace fastrnn::cpu

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastrnn.backends.native import Pointers, load
-from fastrnn.calls import Call, Manhattan, Pooling, Recurrence, Tensors
+from fastrnn.calls import AllPairs, Call, Manhattan, Pooling, Recurrence, Tensors
 from fastrnn.calls.stack import SLOTS
 
 with contextlib.suppress(ImportError):
@@ -83,7 +83,7 @@ def pooling_backward(call: Pooling, saved: Tensor, d_outputs: Tensors, d_inputs:
     load("cpu").pooling_backward((*_pooling(call, pointers), *gradients))
 
 
-def _manhattan(call: Manhattan, pointers: Pointers) -> tuple[int, ...]:
+def _manhattan(call: Manhattan | AllPairs, pointers: Pointers) -> tuple[int, ...]:
     return (
         *_header(call),
         call.dim,
@@ -94,12 +94,18 @@ def _manhattan(call: Manhattan, pointers: Pointers) -> tuple[int, ...]:
     )
 
 
-def manhattan_forward(call: Manhattan, outputs: Tensors) -> None:
+def manhattan_forward(call: Manhattan | AllPairs, outputs: Tensors) -> None:
     pointers = Pointers()
-    load("cpu").manhattan_forward((*_manhattan(call, pointers), *pointers.dense(outputs[0])))
+    job = *_manhattan(call, pointers), *pointers.dense(outputs[0])
+    getattr(load("cpu"), f"{call.name}_forward")(job)
 
 
-def manhattan_backward(call: Manhattan, saved: None, d_outputs: Tensors, d_inputs: Tensors) -> None:
+def manhattan_backward(
+    call: Manhattan | AllPairs, saved: None, d_outputs: Tensors, d_inputs: Tensors
+) -> None:
     pointers = Pointers()
-    gradients = pointers.dense(*d_outputs, *d_inputs)
-    load("cpu").manhattan_backward((*_manhattan(call, pointers), *gradients))
+    job = *_manhattan(call, pointers), *pointers.dense(*d_outputs, *d_inputs)
+    getattr(load("cpu"), f"{call.name}_backward")(job)
+
+
+all_pairs_forward, all_pairs_backward = manhattan_forward, manhattan_backward

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fastrnn.calls import HALF, Manhattan, Pooling, Recurrence, Tensors, Weights
+from fastrnn.calls import HALF, AllPairs, Manhattan, Pooling, Recurrence, Tensors, Weights
 from fastrnn.cells import NORM_EPSILON
 
 
@@ -57,6 +57,15 @@ def pooling(call: Pooling) -> Tensors:
 def manhattan(call: Manhattan) -> Tensors:
     logits = manhattan_formula(*map(wide, (call.x, call.y, call.weight, call.bias)))
     return [logits.to(call.x.dtype)]
+
+
+def all_pairs(call: AllPairs) -> Tensors:
+    x, y, weight, bias = map(wide, call.args)
+    # A few rows at a time, since each makes differences of the size of y.
+    whole = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    parts = [x] if whole else x.split(max(2**24 // y.numel(), 1))
+    tables = [torch.exp(-(part.unsqueeze(1) - y).abs()) @ weight for part in parts]
+    return [(torch.cat(tables) + bias).to(call.x.dtype)]
 
 
 def _affine(value: Tensor, gain: Tensor | None, bias: Tensor | None, first: int) -> Tensor:

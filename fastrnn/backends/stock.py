@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from fastrnn import _torch_compat as compat
 from fastrnn.backends import reference
-from fastrnn.calls import Call, Manhattan, Pooling, Recurrence, Stack, Tensors
+from fastrnn.calls import AllPairs, Call, Manhattan, Pooling, Recurrence, Stack, Tensors
 from fastrnn.calls.stack import with_all_biases
 from fastrnn.cells import CELLS
 
@@ -120,6 +120,11 @@ def pooling(call: Pooling) -> Tensors:
 def manhattan(call: Manhattan) -> Tensors:
     logits = reference.manhattan_formula(call.x, call.y, *_cast(call, call.args[2:]))
     return [logits.to(call.x.dtype)]
+
+
+def all_pairs(call: AllPairs) -> Tensors:
+    with torch.autocast(call.x.device.type, enabled=False):
+        return reference.all_pairs(call)
 
 
 def _cast(call: Call, weights: Sequence[Any]) -> Sequence[Any]:

@@ -13,7 +13,7 @@ call's tensors and `d_outputs` may have any strides, and are never written to. N
 
 # ruff: noqa: F401
 from fastrnn.calls.base import HALF, Call, Problem, Tensors
-from fastrnn.calls.manhattan import Manhattan
+from fastrnn.calls.manhattan import AllPairs, Manhattan
 from fastrnn.calls.pooling import Pooling
 from fastrnn.calls.recurrence import Recurrence
 from fastrnn.calls.stack import Stack, Weights

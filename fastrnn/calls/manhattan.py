@@ -51,3 +51,38 @@ class Manhattan(Call):
 
     def allocate(self, save: bool) -> Tensors:
         return self.x.new_empty(self.batch), None
+
+
+class AllPairs(Call):
+    """The same logit for each row of x (batch, dim) with each of y (steps, dim): (batch, steps)."""
+
+    name = "all_pairs"
+    schema = "Tensor x, Tensor y, Tensor weight, Tensor bias"
+    results = 1
+
+    def __init__(self, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor) -> None:
+        self.args = self.x, self.y, self.weight, self.bias = x, y, weight, bias
+        if (x.dim(), y.dim(), weight.dim()) != (2, 2, 1):
+            raise ValueError(
+                "all_pairs takes two inputs of size (rows, dim) and a 1-D weight, "
+                f"got {list(x.shape)}, {list(y.shape)} and {list(weight.shape)}"
+            )
+        self.batch, self.steps, self.dim = x.shape[0], y.shape[0], weight.shape[0]
+
+    def check(self, values: bool = True) -> None:
+        if self.steps == 0 or self.dim == 0:
+            raise RuntimeError("all_pairs needs at least one row of q and one feature")
+        self.expect(
+            [
+                ("p", self.x, (self.batch, self.dim), self.x.dtype),
+                ("q", self.y, (self.steps, self.dim), self.x.dtype),
+                ("weight", self.weight, (self.dim,), WEIGHT),
+                ("bias", self.bias, (), WEIGHT),
+            ]
+        )
+
+    def problem(self, stack: Any = None) -> tuple[Any, ...]:
+        return self.name, self.x.device, self.x.dtype, self.weight.dtype, False, "padded", self.dim
+
+    def allocate(self, save: bool) -> Tensors:
+        return self.x.new_empty(self.batch, self.steps), None

@@ -40,5 +40,9 @@ class ManhattanHead(nn.Module):
         else:
             return functional.manhattan_head(p, q, self.weight, self.bias)
 
+    def all_pairs(self, p: Tensor, q: Tensor) -> Tensor:
+        """Return the logits (n, m) of each row of p (n, dim) with each row of q (m, dim)."""
+        return functional.manhattan_all_pairs(p, q, self.weight, self.bias)
+
     def extra_repr(self) -> str:
         return str(self.dim)

@@ -4,10 +4,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from tests.support.kernels import PairCase, check_manhattan, check_pooling, pair_cases
+from tests.support.kernels import (
+    PairCase,
+    check_all_pairs,
+    check_manhattan,
+    check_pooling,
+    pair_cases,
+)
 from tests.support.targets import each_gpu_target_and_dtype, each_instruction_set_and_dtype
 
-each_op = pytest.mark.parametrize("check", [check_pooling, check_manhattan])
+each_op = pytest.mark.parametrize("check", [check_pooling, check_manhattan, check_all_pairs])
 
 
 @each_instruction_set_and_dtype
@@ -24,6 +30,9 @@ def test_cpu(check, instruction_set, dtype):
 @each_gpu_target_and_dtype
 @each_op
 def test_gpu(check, target, dtype):
+    if check is check_all_pairs and target.backend == "cuda":
+        pytest.skip("only Triton has this kernel")
+
     @settings(max_examples=15)
     @given(pair_cases())
     def run(case):

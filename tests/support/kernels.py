@@ -177,6 +177,17 @@ def manhattan_arguments(case):
     return [*((x - y, None) if case.dim % 2 else (x, y)), _normal(case.dim), _normal()]
 
 
+def all_pairs_arguments(case):
+    """With `ragged`, some values are too large to take the exponential of."""
+    torch.manual_seed(case.seed)
+    x, y = _normal(case.batch, case.dim), _normal(case.steps, case.dim)
+    if case.ragged:
+        x[-1:, 0], y[-1, 0] = 200, 201
+    if case.batch:
+        y[0] = y[0].where(torch.rand(case.dim) < 0.8, x[0])
+    return [x, y, _normal(case.dim), _normal()]
+
+
 def run_op(op, *arguments):
     return op.run(op.kind.of(*arguments))
 
@@ -197,6 +208,10 @@ def check_pooling(case, backend, device="cpu", dtype=torch.float32):
 
 def check_manhattan(case, backend, device="cpu", dtype=torch.float32):
     check(ops.manhattan, manhattan_arguments(case), case, backend, device, dtype)
+
+
+def check_all_pairs(case, backend, device="cpu", dtype=torch.float32):
+    check(ops.all_pairs, all_pairs_arguments(case), case, backend, device, dtype)
 
 
 def check(op, arguments, case, backend, device, dtype, constant=()):

@@ -22,13 +22,18 @@ MODULES = {"lstm": "LSTM", "gru": "GRU", "cho_gru": "GRU", "rnn_tanh": "RNN", "r
 STRAYING = 0.1  # from torch's result on a long call, which has rounding errors of its own
 
 
+class _AllPairs(fastrnn.ManhattanHead):
+    forward = fastrnn.ManhattanHead.all_pairs
+
+
 def module(problem: Problem, layers: int) -> nn.Module:
     torch.manual_seed(0)
     where: dict[str, Any] = {"device": problem.device, "dtype": problem.weight_dtype}
     if problem.op == "pooling":
         return fastrnn.AttentionPooling(problem.input_size, problem.hidden, **where)
-    if problem.op == "manhattan":
-        return fastrnn.ManhattanHead(problem.input_size, **where)
+    if problem.op != "recurrence":
+        head = _AllPairs if problem.op == "all_pairs" else fastrnn.ManhattanHead
+        return head(problem.input_size, **where)
     cell, options, step = problem.cell, problem.options, problem.form == "step"
     name = MODULES[cell]
     where |= {"bias": problem.bias, "layer_norm": "layer_norm" in options}
@@ -74,6 +79,9 @@ class Inputs:
             self.keywords["lengths"] = self.lengths.flip(0).to(
                 problem.device if on_device else "cpu"
             )
+        if problem.op == "all_pairs":
+            self.tensors = [normal(rows, problem.input_size) for rows in (batch, steps)]
+            return
         if problem.op != "recurrence":
             count, scale = (1, 1.0) if problem.op == "pooling" else (2, 1 / steps)
             shape = batch, *timed, problem.input_size

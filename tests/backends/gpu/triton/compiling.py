@@ -16,7 +16,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from fastrnn.backends.gpu.triton import KERNELS, launch
-from fastrnn.calls import Manhattan, Pooling, Recurrence
+from fastrnn.calls import AllPairs, Manhattan, Pooling, Recurrence
 from tests.support import kernels
 from tests.support.card import CARDS
 from tests.support.kernels import PairCase, RecurrenceCase
@@ -39,6 +39,7 @@ SHAPES = {
     "cho-options": layer(24, 8, torch.bfloat16, cell="cho_gru", **OPTIONS),
     "relu": layer(20, 8, cell="rnn_relu", bias=False),
     "pooling": (PairCase(dim=1536, units=200), torch.float16),
+    "all_pairs": (PairCase(dim=768), torch.float32),
     "manhattan": (PairCase(dim=1536), torch.bfloat16),
 }
 
@@ -56,7 +57,9 @@ def resources(compiled):
 def launches(shape, kernel_name):
     """Make the launches of a kernel's two passes, on CPU tensors."""
     case, dtype = SHAPES[shape]
-    kind = {"pooling": Pooling, "manhattan": Manhattan}.get(shape, Recurrence)
+    kind = {"pooling": Pooling, "manhattan": Manhattan, "all_pairs": AllPairs}.get(
+        shape, Recurrence
+    )
     args = getattr(kernels, f"{kind.name}_arguments")(case)
     floats = [torch.is_tensor(a) and a.is_floating_point() for a in args]
     args = [a.to(dtype) if is_float else a for a, is_float in zip(args, floats, strict=True)]

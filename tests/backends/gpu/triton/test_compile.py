@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 triton = pytest.importorskip("triton")
 
-EVERYWHERE = ["dprnn:resident", "pooling:tiled", "manhattan:tiled"]
+EVERYWHERE = ["dprnn:resident", "pooling:tiled", "manhattan:tiled", "all_pairs:tiled"]
 JOBS = {
     80: [*EVERYWHERE, "bsla:streamed", "denoise:held", "lstm-options:resident", "relu:stepwise"],
     90: [
