@@ -18,6 +18,7 @@ from fastrnn.models.stock import StockLayer
 from fastrnn.training import Settings
 from fastrnn.training.data.tokens import Tokens, send
 from fastrnn.training.runs.step import Step, parameter_groups, prefers_bf16
+from fastrnn.training.settings import PAPER
 
 # Tokens -> sentences of that length in LCQMC's training file, as bert-base-chinese cuts them,
 # with [CLS] and [SEP] and truncated to 25. The mean is 12.73.
@@ -89,13 +90,12 @@ def contenders(
 
 def typical_batch(vocabulary: int) -> tuple[Tokens, np.ndarray]:
     """Random tokens and labels, with lengths at evenly spaced quantiles of LCQMC's."""
-    rng, sentences, steps = np.random.default_rng(0), 2 * Settings.batch_size, Settings.max_length
+    rng, sentences, steps = np.random.default_rng(0), 2 * Settings.batch_size, PAPER["max_length"]
     population = np.repeat(list(LCQMC_LENGTHS), list(LCQMC_LENGTHS.values()))
     picks = ((np.arange(sentences) + 0.5) / sentences * len(population)).astype(int)
     lengths = rng.permutation(population[picks]).reshape(2, -1)
-    real = np.arange(steps) < lengths[..., None]
-    ids = rng.integers(1, vocabulary, real.shape) * real
-    return Tokens(ids, lengths), rng.integers(0, 2, Settings.batch_size)
+    ids = rng.integers(1, vocabulary, lengths.sum())
+    return Tokens(ids, lengths, steps), rng.integers(0, 2, Settings.batch_size)
 
 
 def _plain_step(

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fastrnn.cli import bench, compare, info, run, scoring, train
+from fastrnn.cli import bench, compare, info, run, scoring, search, train
 from fastrnn.errors import InputError
 
 app = typer.Typer(
@@ -20,8 +20,11 @@ app.command("train")(train.train)
 app.command("compare")(compare.compare)
 app.command("eval")(scoring.evaluate)
 app.command("predict")(scoring.predict)
+app.command("search")(search.search)
+app.command("dedupe")(search.dedupe)
 
-_TEXT = "accelerate matplotlib pandas safetensors sklearn tabulate tokenizers transformers"
+_TEXT = """accelerate chardet matplotlib pandas pyarrow python_calamine safetensors scipy sklearn
+    tabulate tokenizers transformers"""
 _EXTRAS = {**dict.fromkeys(_TEXT.split(), "text"), "gensim": "vectors"}
 
 

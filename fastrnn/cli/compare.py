@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from fastrnn import training
-from fastrnn.cli.options import TRAIN_HELP, TrainingOptions, panel, with_training_options
+from fastrnn.cli.options import TRAIN_HELP, TrainingOptions, panel, with_options
 from fastrnn.cli.output import set_up_messages
 from fastrnn.errors import InputError
 from fastrnn.training import Settings
@@ -16,7 +16,7 @@ from fastrnn.training.runs.allocator import keep_freed_memory
 from fastrnn.training.settings import MODELS, TIMING_SECONDS, applicable
 
 
-@with_training_options
+@with_options(TrainingOptions)
 def compare(
     train: Annotated[Path, Option(help=TRAIN_HELP)],
     out: Annotated[Path, Option(help="The folder for the runs and the report.")],

@@ -6,24 +6,47 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from fastrnn.training import Columns, Settings
-from fastrnn.training.settings import CHECKPOINT_SECONDS
+from fastrnn.training.settings import CHECKPOINT_SECONDS, NEGATIVES
 
 
 def panel(name: str, help: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=help, rich_help_panel=name, **more)
 
 
-TRAIN_HELP = "Labelled pairs: TSV, CSV or JSON Lines."
-TextA = Annotated[str | None, panel("Data", "The first sentence's column: name, or number from 1.")]
-TextB = Annotated[str | None, panel("Data", "The second sentence's column.")]
-Label = Annotated[str | None, panel("Data", "The label's column.")]
+TRAIN_HELP = "Labelled pairs: TSV, CSV, JSON, Parquet or Excel."
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @dataclass
-class TrainingOptions:
+class TableOptions:
+    """The options of every command that reads a table."""
+
+    text_a: Annotated[
+        str | None, panel("Data", "The first sentence's column: name, or number from 1.")
+    ] = None
+    text_b: Annotated[str | None, panel("Data", "The second sentence's column.")] = None
+    header: Annotated[
+        bool | None, panel("Data", "Whether the first row holds names.", "--header/--no-header")
+    ] = None
+    encoding: Annotated[str | None, panel("Data", "Such as utf-8, cp1252 or gbk.")] = None
+    sheet: Annotated[str | None, panel("Data", "Which sheet of a workbook.")] = None
+
+    def columns(self) -> Columns:
+        return Columns(*map(vars(self).get, Columns._fields))
+
+
+@dataclass
+class LabelOptions(TableOptions):
+    label: Annotated[str | None, panel("Data", "The label's column.")] = None
+    positive: Annotated[str | None, panel("Data", "The label that means 'the same'.")] = None
+
+
+@dataclass
+class TrainingOptions(LabelOptions):
     """The options of both `train` and `compare`."""
 
     dev: Annotated[Path | None, Option(help="Pairs that choose the epoch and threshold.")] = None
@@ -36,7 +59,10 @@ class TrainingOptions:
     embedding_size: Annotated[
         int | None, panel("Model", "The width of learnt embeddings.", show_default="300")
     ] = None
-    max_length: Annotated[int, panel("Model", "Tokens kept per sentence.")] = Settings.max_length
+    max_length: Annotated[
+        int | None,
+        panel("Model", "Tokens of a sentence to train on.", show_default="all; 25 in compare"),
+    ] = None
     hidden_size: Annotated[
         int | None, panel("Model", "The layers' size.", show_default="the model's own")
     ] = None
@@ -58,6 +84,14 @@ class TrainingOptions:
     weight_decay: Annotated[float, panel("Training", "AdamW's decay.")] = Settings.weight_decay
     warmup: Annotated[float, panel("Training", "The share of warm-up steps.")] = Settings.warmup
     clip: Annotated[float, panel("Training", "Largest gradient norm; 0 for any.")] = Settings.clip
+    negatives: Annotated[
+        float | None,
+        panel(
+            "Training",
+            "The weight of the loss for search.",
+            show_default=f"{NEGATIVES:g}; 0 in compare",
+        ),
+    ] = None
     precision: Annotated[str, panel("Training", "auto, fp32 or bf16.")] = Settings.precision
     seed: Annotated[int, panel("Training", "Seeds weights, order and dropout.")] = Settings.seed
     compiled: Annotated[
@@ -69,9 +103,6 @@ class TrainingOptions:
     ] = CHECKPOINT_SECONDS
     max_pairs: Annotated[int | None, panel("Data", "Train on a random sample this large.")] = None
     max_dev_pairs: Annotated[int | None, panel("Data", "Likewise for the dev pairs.")] = None
-    text_a: TextA = None
-    text_b: TextB = None
-    label: Label = None
 
     def settings(self) -> dict[str, Any]:
         """Return the fields of `Settings` that have a value here."""
@@ -82,16 +113,20 @@ class TrainingOptions:
         """Return the rest, as `training.train` and `training.compare` take it."""
         return {
             "dev": self.dev,
-            "columns": Columns(self.text_a, self.text_b, self.label),
+            "columns": self.columns(),
             "compiled": self.compiled,
             "checkpoint_seconds": self.checkpoint_seconds,
             "progress": True,
         }
 
 
-def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `TrainingOptions` in place of the command's final `**shared`."""
-    *own, _ = inspect.signature(command).parameters.values()
-    shared = inspect.signature(TrainingOptions).parameters.values()
-    vars(command)["__signature__"] = inspect.Signature([*own, *shared])
-    return command
+def with_options(options: type) -> Callable[[Any], Any]:
+    """Show Typer the fields of `options` in place of a command's final `**shared`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = inspect.signature(options).parameters.values()
+        vars(command)["__signature__"] = inspect.Signature([*own, *shared])
+        return command
+
+    return decorate

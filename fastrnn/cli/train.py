@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from fastrnn import training
-from fastrnn.cli.options import TRAIN_HELP, TrainingOptions, panel, with_training_options
+from fastrnn.cli.options import TRAIN_HELP, TrainingOptions, panel, with_options
 from fastrnn.cli.output import print_scores, set_up_messages
 from fastrnn.errors import InputError
 from fastrnn.training import Settings
@@ -17,14 +17,17 @@ from fastrnn.training.runs.allocator import keep_freed_memory
 from fastrnn.training.settings import MODELS, applicable
 
 
-@with_training_options
+@with_options(TrainingOptions)
 def train(
     out: Annotated[Path, Option(help="The run folder to write.")],
     train: Annotated[Path | None, Option(help=TRAIN_HELP)] = None,
     demo: Annotated[bool, Option("--demo", help="Train a tiny encoder on built-in pairs.")] = False,
+    start_from: Annotated[Path | None, Option("--from", help="Go on from a run's model.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    model: Annotated[str, panel("Model", f"One of {', '.join(MODELS)}.")] = Settings.model,
+    model: Annotated[
+        str | None, panel("Model", f"One of {', '.join(MODELS)}.", show_default=Settings.model)
+    ] = None,
     holdout: Annotated[
         float, panel("Data", "The share held out without --dev.")
     ] = Settings.holdout,
@@ -32,6 +35,14 @@ def train(
 ) -> None:
     """Train a model that tells whether two sentences mean the same."""
     options = TrainingOptions(**shared)
+    if start_from is not None:
+        from fastrnn.training.runs.folder import RunFolder
+
+        earlier = RunFolder(start_from).read_manifest()["settings"].model
+        if model not in (None, earlier):
+            raise InputError(f"--from brings its own --model, {earlier}; leave that out")
+        model = earlier
+    model = model or Settings.model
     chosen = {**options.settings(), "model": model, "holdout": holdout}
     if demo and (train or options.dev):
         raise InputError("--demo brings its own pairs; leave out --train and --dev")
@@ -53,6 +64,7 @@ def train(
             train,
             out,
             settings,
+            start_from=start_from,
             resume=resume,
             overwrite=overwrite,
             **options.keywords(),

@@ -14,7 +14,7 @@ _WINDOW = 3
 
 class ABCNN(PairModel):
     """Convolution blocks with attention before and after, and a logistic regression on the
-    sentences' similarity at every level. It takes at most `max_length` steps.
+    sentences' similarity at every level. Attention reaches a sentence's first `max_length` steps.
     """
 
     def __init__(
@@ -27,7 +27,7 @@ class ABCNN(PairModel):
     ) -> None:
         super().__init__()
         hidden = hidden_size or 50
-        self.embedding, self.max_length = embedding, max_length
+        self.embedding = embedding
         widths = [embedding.width] + [hidden] * (blocks - 1)
         self.blocks = nn.ModuleList(_Block(width, hidden, max_length) for width in widths)
         self.head = nn.Linear(blocks + 1, 1)
@@ -36,8 +36,6 @@ class ABCNN(PairModel):
         nn.init.constant_(self.head.bias, -6.0)
 
     def _score(self, ids: Tensor, lengths: Tensor, packing: Packing | None) -> tuple[Tensor, None]:
-        if ids.shape[1] > self.max_length:
-            raise ValueError(f"expected at most {self.max_length} steps, got {ids.shape[1]}")
         real = real_tokens(ids, lengths)
         x = self.embedding(ids) * real
         levels = [mean_over_tokens(x, real)]
@@ -57,7 +55,8 @@ class _Block(nn.Module):
         self.convolve = nn.Conv1d(2 * width, hidden, _WINDOW, padding=_WINDOW - 1)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        attended = _attention(x, real) @ self.attention_map[: x.shape[1]]
+        weights = _attention(x, real)[..., : len(self.attention_map)]
+        attended = weights @ self.attention_map[: weights.shape[2]]
         return self.convolve(torch.cat([x, attended], 2).mT).tanh().mT
 
 

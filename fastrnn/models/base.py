@@ -1,5 +1,6 @@
 """What the trainer asks of a sentence-pair model."""
 
+import torch
 from torch import Tensor, nn
 
 from fastrnn.models.packing import Packing
@@ -22,7 +23,9 @@ class PairModel(nn.Module):
         self, ids: Tensor, lengths: Tensor, packing: Packing | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Return the logits (pairs,) and, if there are any, attention weights shaped like `ids`."""
-        if ids.dim() != 2 or len(ids) % 2 or not ids.numel() or lengths.shape != ids.shape[:1]:
+        if not torch.jit.is_tracing() and (
+            ids.dim() != 2 or ids.shape[0] % 2 or not ids.numel() or lengths.shape != ids.shape[:1]
+        ):
             raise ValueError(
                 "expected ids of shape (2 * pairs, steps) and lengths of shape (2 * pairs,), "
                 f"got {tuple(ids.shape)} and {tuple(lengths.shape)}"

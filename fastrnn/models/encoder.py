@@ -38,7 +38,9 @@ class PackedEncoder(nn.Module):
 
     def plan(self, lengths: Tensor, steps: int, *, bucketed: bool = False) -> Packing | None:
         """Return the packing of a batch, or None if it is to stay padded."""
-        if not self.packs or steps > self.max_length:
+        # A file would keep the example's packing for all other input.
+        exporting = torch.jit.is_tracing() or torch.compiler.is_exporting()
+        if exporting or not self.packs or steps > self.max_length:
             return None
         return pack(lengths.tolist(), steps, bucketed=bucketed)
 

@@ -59,4 +59,5 @@ def similarity_head(dim: int, slope: float, centre: float) -> ManhattanHead:
 def similarity_logits(head: ManhattanHead, features: Tensor) -> Tensor:
     # The logit is a small difference of large sums, which 16 bits would round away.
     with torch.autocast(features.device.type, enabled=False):
-        return head(*features.to(head.weight.dtype).chunk(2))
+        features, pairs = features.to(head.weight.dtype), features.shape[0] // 2
+        return head(features[:pairs], features[pairs:])

@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from fastrnn.training.data.pairs import Pairs, read_pairs
     from fastrnn.training.data.vectors import read_vectors
     from fastrnn.training.experiment.comparison import compare
-    from fastrnn.training.runs.matcher import Matcher
+    from fastrnn.training.runs.matcher import Hit, Matcher, Prediction
     from fastrnn.training.runs.trainer import train
 
 __all__ = [
     "Columns",
+    "Hit",
     "Matcher",
     "Pairs",
+    "Prediction",
     "Settings",
     "compare",
     "read_columns",
@@ -27,7 +29,7 @@ __all__ = [
 
 # The command line reads its defaults from this package, and must start without transformers.
 _LAZY = {
-    "Matcher": "runs.matcher",
+    **dict.fromkeys(("Hit", "Matcher", "Prediction"), "runs.matcher"),
     "Pairs": "data.pairs",
     "compare": "experiment.comparison",
     "read_columns": "data.columns",

@@ -59,8 +59,7 @@ def write_pairs(path, pairs):
 def random_tokens(pairs, steps=25, seed=0):
     rng = np.random.default_rng(seed)
     lengths = rng.integers(2, steps + 1, (2, pairs))
-    ids = rng.integers(5, 15, (2, pairs, steps)) * (np.arange(steps) < lengths[..., None])
-    return Tokens(ids, lengths), rng.integers(0, 2, pairs)
+    return Tokens(rng.integers(5, 15, lengths.sum()), lengths, steps), rng.integers(0, 2, pairs)
 
 
 def before_step(number, action):

@@ -143,3 +143,13 @@ def test_a_stored_comparison_opens(tmp_path):
     ):
         tables = compare(data.pop("train"), out, [Settings(**s) for s in stored], **data)
     assert tuple(tables.scores.index) == MODELS[:-1]
+
+
+def test_a_model_that_is_added_joins_the_earlier_ones_on_the_papers_settings(tmp_path):
+    first = quick(tmp_path, TWO[:1])
+    both = quick(tmp_path, TWO[1:])
+    assert list(both.scores.index) == ["sla", "abcnn"] and both.times[:1].equals(first.times)
+    settings = Matcher(tmp_path / "sla").settings
+    assert (settings.max_length, settings.negatives) == (25, 0)
+    others = quick(tmp_path, [replace(TWO[1], seed=1)], overwrite=True)
+    assert list(others.scores.index) == ["abcnn"] and Matcher(tmp_path / "sla")

@@ -22,10 +22,11 @@ def trained(out, encoder):
 
 def test_bsla_trains_on_a_pretend_card_as_on_the_cpu(encoder_without_dropout, pretend, tmp_path):
     on_cpu, expected = trained(tmp_path / "cpu", encoder_without_dropout)
-    card = pretend(cuda="host")
+    card = pretend(cuda="host", triton="interpret")
     served, losses = trained(tmp_path / "card", encoder_without_dropout)
-    assert len(served) == 6 and served == {(op, "cuda") for op, _ in on_cpu}
-    assert losses == pytest.approx(expected, rel=1e-2) and card.children == 3
+    assert len(served) == len(on_cpu) == 8
+    assert served == {(op, "triton" if "all_pairs" in op else "cuda") for op, _ in on_cpu}
+    assert losses == pytest.approx(expected, rel=1e-2) and card.children == 4
 
 
 @pytest.mark.card

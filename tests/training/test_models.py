@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
@@ -154,5 +155,28 @@ def test_abcnn_equals_a_plain_reading_of_its_paper():
         pair = [F.avg_pool1d(y.T, 3, 1).T for y in weighted]
     expected = model.head(torch.stack([F.cosine_similarity(*level, 0) for level in levels]))
     torch.testing.assert_close(model(ids, torch.tensor([3, 5])), expected)
-    with pytest.raises(ValueError, match="at most 25 steps"):
-        model(ids.repeat(1, 6), torch.tensor([3, 5]))
+
+
+@each_model
+def test_scoring_reads_past_the_length_of_training(name):
+    folder = ROOT / "tests/stored" / ("run-v1" if name == "bsla" else f"comparison-v1/{name}")
+    opening = "big " * 26
+    pairs = [(opening + "cat", opening + "dog"), (opening + "cat", opening + "cat")]
+    other, same = Matcher(folder).predict(pairs)
+    assert abs(other.probability - same.probability) > 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize(
+    ("name", "dynamo"),
+    [*((n, False) for n in ("siamese-lstm", "sla", *BERT_MODELS)), ("bsla", True)],
+)
+def test_an_onnx_file_takes_other_lengths_and_batches(name, dynamo, tmp_path):
+    model, path = build(name), tmp_path / "model.onnx"
+    example = torch.randint(1, 15, (4, 6)), torch.tensor([6, 6, 6, 6])
+    axes = {"ids": {0: "rows", 1: "steps"}, "lengths": {0: "rows"}}
+    torch.onnx.export(model, example, path, dynamo=dynamo, input_names=[*axes], dynamic_axes=axes)
+    ids, lengths = torch.randint(1, 15, (6, 9)), torch.tensor([4, 9, 9, 2, 1, 7])
+    session = onnxruntime.InferenceSession(path)
+    (found,) = session.run(None, {"ids": ids.numpy(), "lengths": lengths.numpy()})
+    assert found == pytest.approx(model(ids, lengths).detach().numpy(), abs=1e-4)

@@ -1,10 +1,14 @@
 import gzip
 
+import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fastrnn.errors import InputError
 from fastrnn.training import Columns, Pairs, read_pairs
 from fastrnn.training.data import table
+from fastrnn.training.data.sentences import read_sentences
 
 EXPECTED = Pairs(["Is it red, or blue?", "猫在哪里？"], ["What colour is it?", "NA"], [1, 0])
 A, C = EXPECTED.text_a
@@ -95,8 +99,17 @@ def test_columns_by_name_or_number(read):
         ("q1,q2,label\n,a,1\n,b,0\n", "column 1 holds no sentences"),
         ("q1,q2,label\n", "no sentence pairs"),
         ("", "no sentence pairs"),
-        ("猫\t狗\t1\n".encode("gbk"), "not UTF-8"),
-        pytest.param("a" * 200_000, "row 1: over 100,000 characters", id="long line"),
+        (b"\x00\x01\xff" * 9, "--encoding"),
+        pytest.param("a" * 200_000 + ",b,1", "row 1: column 1 has over 100,000", id="long cell"),
+        ("s1,s2,score,reviewed\na,b,4.5,0\nc,d,0.2,1\n", "--label"),
+        ("s1,s2,reviewed\na,b,0\nc,d,1\n", "--label"),
+        ("a?,b?,4.5,0\nc?,d?,0.2,1\n", "--label"),
+        ("s1,s2,label\na,b,same\nc,d,other\n", "row 2: the label 'same'.*--positive"),
+        ('{"q1": "a", "q2": "b", "label": 1}\n{"q2": "b", "label": 1}', "row 2: 'q1' is missing"),
+        ('{"q1": {"text": "a"}, "q2": "b", "label": 1}', "'q1' holds .*which is not text"),
+        ('[{"q1": "a", "q2": "b", "label": 1},\n', "line 2: bad JSON"),
+        (b"PK\x03\x04 cut short", "zip"),
+        (b"PAR1 damaged PAR1", "Parquet"),
     ],
 )
 def test_bad_files(read, text, message):
@@ -105,6 +118,99 @@ def test_bad_files(read, text, message):
 
 
 def test_size_limit(read, monkeypatch):
-    monkeypatch.setattr(table, "MAX_CHARACTERS", 20)
-    with pytest.raises(InputError, match="over 20 characters"):
+    monkeypatch.setattr(table, "MAX_BYTES", 20)
+    with pytest.raises(InputError, match="over 20 bytes"):
         read(FORMS["header"])
+
+
+FRAME = pd.DataFrame(vars(EXPECTED))
+cells = st.lists(st.sampled_from([*',;|\t\n" a1{[#\\é', "\r\n", "b c", "NA"]), max_size=6)
+sentences = cells.map(lambda parts: "".join(parts).strip() or "z")
+
+
+@settings(max_examples=300)
+@given(
+    rows=st.lists(st.tuples(sentences, sentences, st.integers(0, 1)), min_size=1, max_size=5),
+    separator=st.sampled_from(",\t;|"),
+    quoting=st.integers(0, 2),
+    index=st.booleans(),
+    labelled=st.booleans(),
+)
+def test_what_pandas_writes_reads_back(tmp_path_factory, rows, separator, quoting, index, labelled):
+    frame = pd.DataFrame(rows, columns=FRAME.columns).iloc[:, : 2 + labelled]
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    frame.to_csv(path, sep=separator, quoting=quoting, index=index)
+    assert read_pairs(path, labelled=labelled) == Pairs(*(frame[name] for name in frame))
+
+
+ORIENTS = "records", "columns", "index", "split", "table", "values"
+WRITERS = {
+    **{f"{o}.json": lambda path, o=o: FRAME.to_json(path, orient=o, indent=1) for o in ORIENTS},
+    **{f"{e}.csv": lambda path, e=e: FRAME.to_csv(path, encoding=e) for e in ("utf-16", "gbk")},
+    "nameless.csv": lambda path: pd.DataFrame(FRAME.to_numpy()).to_csv(path),
+    "pairs.parquet": FRAME.to_parquet,
+    "pairs.xlsx": lambda path: FRAME.to_excel(path, startrow=2, startcol=1),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_formats(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    assert read_pairs(tmp_path / name) == EXPECTED
+
+
+def test_frames_and_arrays():
+    for source in (FRAME, FRAME.to_numpy(), FRAME.to_dict("list"), FRAME.to_numpy().tolist()):
+        assert read_pairs(source) == EXPECTED
+    assert Pairs(FRAME.text_a, FRAME.text_b.to_numpy(), FRAME.labels).digest() == EXPECTED.digest()
+
+
+def test_encodings(read):
+    text = "q1;q2;label\n" + "a;b;0\n" * 50_000 + "It’s 5 €;Où ?;1"
+    for encoding in ("cp1252", "utf-8"):
+        assert read(text.encode(encoding)).text_a[-1] == "It’s 5 €"
+    assert read("Πού;b;1".encode("cp1253"), Columns(encoding="cp1253")).text_a == ["Πού"]
+
+
+def test_sheets(tmp_path):
+    with pd.ExcelWriter(tmp_path / "two.xlsx") as book:
+        FRAME[::-1].to_excel(book, sheet_name="old")
+        FRAME.to_excel(book, sheet_name="new")
+    with pytest.raises(InputError, match="'old', 'new' with --sheet"):
+        read_pairs(tmp_path / "two.xlsx")
+    assert read_pairs(tmp_path / "two.xlsx", Columns(sheet="New")) == EXPECTED
+
+
+@pytest.mark.parametrize("header", ["", "s1\ts2\tlabel\n"])
+def test_labels_that_are_words(read, header):
+    text = f"{header}{A}\t{B}\tDuplicate\n{C}\t{D}\tdifferent\n"
+    assert read(text, Columns(positive="duplicate")) == EXPECTED
+    with pytest.raises(InputError, match="no label is 'same'"):
+        read(text, Columns(label="3", positive="same"))
+    with pytest.raises(InputError, match="the label 'unsure'"):
+        read(text + "a\tb\tunsure\n", Columns(positive="duplicate"))
+
+
+def test_a_first_row_that_may_be_a_header_is_asked_about(read, caplog):
+    text = "old_title,new_title\nIs it open?,Has it opened?\n"
+    with pytest.raises(InputError, match="--header or --no-header"):
+        read(text, labelled=False)
+    with caplog.at_level("INFO", "fastrnn.training"):
+        sizes = [len(read(text, Columns(header=h), labelled=False)) for h in (True, False)]
+    assert sizes == [1, 2] and "text_a is 'old_title', text_b is 'new_title'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.txt", "Hi, team\n\nWell, no\n"),
+        ("list.txt", "Question\nHi, team\nWell, no\n"),
+        ("list.csv", 'text\n"Hi, team"\n"Well, no"\n'),
+        ("list.csv", 'ticket_id,author,question\n7,ann,"Hi, team"\n8,bo,\n9,cy,"Well, no"\n'),
+        ("list.json", '["Hi, team", "Well, no"]'),
+        ("pairs.txt", "Hi, team\tWell, no\t1\nWell, no\tHi, team\t1\n"),
+    ],
+)
+def test_single_sentences(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_sentences(tmp_path / name, Columns(), None).texts == ["Hi, team", "Well, no"]

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.special import expit, logit
 
-from fastrnn.models import BSLA
-from fastrnn.training import Settings
-from fastrnn.training.runs.metrics import best_threshold, scores
+from fastrnn.models import BSLA, SLA, WordEmbedding
+from fastrnn.training import Pairs, Settings
+from fastrnn.training.runs.loss import Loss, meanings
+from fastrnn.training.runs.metrics import choose_threshold, scores
 from fastrnn.training.runs.step import Step, parameter_groups, rate_factor
 from tests.support.text import NO_DROPOUT, random_tokens, tiny_encoder
 
@@ -57,7 +59,8 @@ def test_compiled_steps_equal_eager_ones(model, monkeypatch):
     """The GPU's path, traced as one graph but without generating code."""
     compile_whole = partial(torch.compile, backend="aot_eager", fullgraph=True)
     monkeypatch.setattr(torch, "compile", lambda module, mode: compile_whole(module))
-    eager, compiled = Step(copy.deepcopy(model), SETTINGS), Step(model, SETTINGS, compiled=True)
+    settings = replace(SETTINGS, negatives=1.0)
+    eager, compiled = Step(copy.deepcopy(model), settings), Step(model, settings, compiled=True)
     for indices in [*BATCHES, np.arange(3)]:
         torch.testing.assert_close(
             compiled(TOKENS, LABELS, indices), eager(TOKENS, LABELS, indices)
@@ -69,14 +72,56 @@ def test_rates_rise_then_fall():
     assert rate_factor(0, 1, 0) == rate_factor(0, 1, 1) == 1
 
 
-def test_no_threshold_is_more_accurate():
+def drawn(rng, matches, others):
+    """Logits whose classes overlap, and are told apart best at 2."""
+    labels = np.repeat([1, 0], [matches, others])
+    return labels.tolist(), rng.normal(1.5 + labels)
+
+
+def test_a_small_dev_set_gives_a_steady_threshold():
     rng = np.random.default_rng(0)
-    probabilities = rng.integers(1, 20, 200) / 20
-    labels = (rng.random(200) < probabilities**3).astype(int).tolist()
-    best = max(np.mean((probabilities >= cut) == labels) for cut in np.linspace(0, 1, 101))
-    assert scores(labels, probabilities, best_threshold(labels, probabilities))["accuracy"] == best
-    assert best_threshold([0, 1], np.array([0.7, 0.9])) == pytest.approx(0.8)
-    assert best_threshold([1, 1], np.array([0.7, 0.9])) == 0.5
+    found = np.array([choose_threshold(*drawn(rng, 100, 100)) for _ in range(30)])
+    assert np.abs(logit(found) - 2).max() < 0.35
+
+
+def test_the_threshold_finds_rare_matches():
+    labels, logits = drawn(np.random.default_rng(0), 100, 1200)
+    found = scores(labels, expit(logits), choose_threshold(labels, logits))
+    best = max(scores(labels, logits, cut)["f1"] for cut in np.linspace(1, 4, 31))
+    assert found["recall"] > 0.3 and found["f1"] > 0.9 * best
+
+
+def test_the_threshold_of_trivial_sets():
+    assert choose_threshold([0, 1], np.array([1.0, 3.0])) == pytest.approx(expit(2))
+    assert choose_threshold([0] * 9 + [1], np.r_[-np.arange(9.0), 20]) == pytest.approx(expit(10))
+    assert choose_threshold([1, 1], np.array([1.0, 3.0])) == 0.5
+
+
+def test_a_batch_with_a_long_sentence_is_learnt_in_parts_to_the_same_result(monkeypatch):
+    model, (tokens, labels) = SLA(WordEmbedding(15, 6)).double(), random_tokens(8, steps=150)
+    in_parts, whole = Step(copy.deepcopy(model), SETTINGS), Step(model, SETTINGS)
+    sizes = []
+    in_parts.model.register_forward_pre_hook(lambda _, args: sizes.append(args[0].numel()))
+    found = in_parts(tokens, labels, np.arange(8))
+    assert len(sizes) > 1 and max(sizes) <= 16 * 96
+    monkeypatch.setattr("fastrnn.training.runs.step._STEPS_AT_ONCE", 150)
+    torch.testing.assert_close(found, whole(tokens, labels, np.arange(8)), rtol=1e-5, atol=1e-5)
+
+
+def test_the_loss_for_search_is_its_formula(model):
+    pairs = Pairs(list("abca"), list("bcxy"), [1, 1, 0, 1])
+    meaning = torch.from_numpy(meanings(pairs))
+    assert [row.eq(meaning[0, 0]).tolist() for row in meaning] == [[1, 1, 1, 1], [1, 1, 0, 1]]
+    batch, target = (
+        TOKENS.batch(np.arange(4), model, torch.device("cpu")),
+        torch.tensor([1, 1, 0, 1.0]),
+    )
+    p, q = model.embed(*batch).chunk(2)
+    # Only x means something else, so only the first sentences have a choice.
+    own, other = model.head(p, q), model.head(p, q[2].expand_as(p))
+    expected = (F.softplus(other - own) * target).sum() / 2
+    losses = [Loss(model, weight)(batch, target, meaning)[0] for weight in (3.0, 0.0)]
+    torch.testing.assert_close(losses[0] - losses[1], 3 * expected)
 
 
 def test_scores():

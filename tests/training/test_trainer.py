@@ -11,11 +11,18 @@ import torch
 from safetensors.torch import load_file
 
 from fastrnn.errors import InputError
-from fastrnn.training import Matcher, Settings, train
+from fastrnn.training import Matcher, Pairs, Settings, train
 from fastrnn.training.runs import loop
 from fastrnn.training.runs.folder import RunFolder
 from tests.support import ROOT
-from tests.support.text import before_step, tiny_config, toy_pairs, train_until, write_pairs
+from tests.support.text import (
+    before_step,
+    tiny_config,
+    tiny_encoder,
+    toy_pairs,
+    train_until,
+    write_pairs,
+)
 
 PAIRS = toy_pairs(44)  # 40 to train on: five steps an epoch
 cpu_only = pytest.mark.skipif(torch.cuda.is_available(), reason="promised for the CPU")
@@ -41,7 +48,8 @@ def test_learns_and_keeps_the_best_epoch(run):
     matcher = Matcher(run)
     assert matcher.evaluate(toy_pairs(100, seed=2))["accuracy"] > 0.9
     result = json.loads((run / "run.json").read_text())["result"]
-    assert result.pop("epoch") == pd.read_csv(run / "metrics.csv").dev_accuracy.idxmax() + 1
+    history = pd.read_csv(run / "metrics.csv")
+    assert result.pop("epoch") == history.dev_average_precision.idxmax() + 1
     assert matcher.evaluate(toy_pairs(60, seed=1)) == result
 
 
@@ -181,14 +189,49 @@ def test_two_processes_give_what_one_does(encoder_without_dropout, tmp_path):
     pairs = write_pairs(tmp_path / "train.tsv", toy_pairs(17))
     dev = write_pairs(tmp_path / "dev.tsv", toy_pairs(7, seed=1))
     settings = Settings(encoder=encoder_without_dropout, epochs=2, batch_size=8, precision="fp32")
-    train(pairs, tmp_path / "one", settings, dev=dev)
+    train(pairs, tmp_path / "one", replace(settings, negatives=0), dev=dev)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = ["-m", "fastrnn", "train", "--train", pairs, "--dev", dev, "--out", tmp_path / "two"]
     command += ["--encoder", settings.encoder, "--epochs=2", "--batch-size=8", "--precision=fp32"]
+    command += ["--negatives=0"]  # each process would take them from its own share
     child = subprocess.run(launch + command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert child.returncode == 0, child.stderr
     assert "cpu x 2" in child.stderr
     assert child.stdout.count("7 pairs") == 1
     one, two = (outcome(tmp_path / name)[1] for name in ("one", "two"))
     torch.testing.assert_close(two, one, rtol=1e-4, atol=1e-5)
+
+
+def test_the_default_length_covers_the_sentences_up_to_the_encoders_limit(settings, tmp_path):
+    for words, expected in ((27, 29), (99, 32)):
+        pairs = Pairs(["cat " * words, *PAIRS.text_a[1:]], PAIRS.text_b, PAIRS.labels)
+        train(pairs, tmp_path, replace(settings, epochs=1), dev=PAIRS, overwrite=True)
+        assert Matcher(tmp_path).settings.max_length == expected
+
+
+def test_an_encoder_with_tied_weights(settings, tmp_path):
+    encoder = shutil.copytree(settings.encoder, tmp_path / "encoder")
+    sizes = {f"{side}coder_{name}": 1 for side in ("en", "de") for name in ("layers", "ffn_dim")}
+    tiny_encoder("bart", decoder_attention_heads=2, **sizes).save_pretrained(encoder)
+    result = train(PAIRS, tmp_path / "run", replace(settings, encoder=str(encoder)), dev=PAIRS)
+    assert Matcher(tmp_path / "run").evaluate(PAIRS)["f1"] == result["f1"]
+
+
+@pytest.mark.parametrize("origin", ["run-v1", "comparison-v1/sla", "comparison-v1/abcnn"])
+def test_going_on_from_a_run(origin, tmp_path):
+    origin, still = ROOT / "tests/stored" / origin, {"lr": 0, "encoder_lr": 0, "head_lr": 0}
+    pairs = Pairs([f"{text} newt" for text in PAIRS.text_a], PAIRS.text_b, PAIRS.labels)
+    train(pairs, tmp_path / "still", Settings(epochs=1, **still), start_from=origin)
+    before, after = (
+        [p.probability for p in Matcher(f).predict(pairs)] for f in (origin, tmp_path / "still")
+    )
+    assert after == pytest.approx(before, abs=1e-5)
+    train(pairs, tmp_path / "on", Settings(epochs=1), start_from=origin)
+    learnt = Matcher(tmp_path / "on")
+    assert [p.probability for p in learnt.predict(pairs)] != pytest.approx(before, abs=1e-5)
+    assert "newt" in getattr(learnt.tokenizer, "learnt", ["newt"])
+    with pytest.raises(InputError, match="--from brings its own --hidden-size"):
+        train(pairs, tmp_path / "wide", Settings(hidden_size=99), start_from=origin)
+    with pytest.raises(InputError, match="another --out"):
+        train(pairs, tmp_path / "on", Settings(), start_from=tmp_path / "on", overwrite=True)

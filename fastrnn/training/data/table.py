@@ -1,27 +1,38 @@
-"""Split a TSV, CSV or JSON Lines file into rows of cells.
+"""Turn a file, a DataFrame or arrays into rows of text."""
 
-`pandas.read_csv` and a plain `csv.reader` must either trust quotes, and let a stray one swallow
-the rows after it, or ignore them all. Published pair files need both, so this goes line by line.
-"""
-
-import csv
 import gzip
+import io
 import json
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+import chardet
+import numpy as np
+import pandas as pd
 
 from fastrnn.errors import InputError
+from fastrnn.training.data import delimited
+from fastrnn.training.settings import Columns
 
-MAX_CHARACTERS = 1_000_000_000
-MAX_LINE = 100_000
+MAX_BYTES = 1_000_000_000
+MAX_CELL = 100_000
 TITLE_ROWS = 20  # above a header
-_MAX_LINES_IN_ROW = 100
-_SEPARATORS = "\t;|,"
+# Those that spreadsheets save. Among all that exist, a short file is often taken for another.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1251", "gb18030", "big5hkscs", "cp932", "cp949"),
+)
+
+TableSource = str | PathLike[str] | Iterable[Any]  # the last is what pandas.DataFrame takes
+
+
+class NotText(str):
+    """A cell that may be passed on, but is no sentence or label: an object, a list, or absent."""
 
 
 class Row(NamedTuple):
@@ -29,17 +40,30 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Return the rows that hold anything. The keys of JSON Lines become a header row."""
-    lines = _read_lines(path)
-    sample = list(islice(filter(str.strip, lines), 200))
-    if not sample:
-        return []
-    if sample[0].lstrip().startswith(('{"', '{ "')) or ".json" in "".join(path.suffixes).lower():
-        rows = _json_rows(path, lines)
-    else:
-        rows = _delimited_rows(lines, *_dialect(sample))
-    return [row for row in rows if any(row.cells)]
+class Table(NamedTuple):
+    name: str  # for messages
+    rows: list[Row]  # those that hold anything
+    keys: list[str] | None = None  # the header, where the format keeps it apart
+    separator: str = ""
+    lines: list[str] | None = None  # of delimited text
+
+    def error(self, row: Row | None, problem: str) -> InputError:
+        return InputError(f"{self.name}{f', row {row.line}' if row else ''}: {problem}")
+
+    def cell(self, row: Row, column: int, width: int) -> str:
+        """Return a cell that must be text, in a row that must have `width` of them."""
+        # An unquoted separator inside a sentence shifts every later cell.
+        if len(row.cells) <= column or any(row.cells[width:]):
+            found = f"{len(row.cells)}: {show_cells(row.cells)}"
+            raise self.error(row, f"expected {width} columns, found {found}")
+        cell = row.cells[column]
+        if isinstance(cell, NotText) or len(cell) > MAX_CELL:
+            name = repr(self.keys[column]) if self.keys else f"column {column + 1}"
+            what = f"has over {MAX_CELL:,} characters"
+            if isinstance(cell, NotText):
+                what = f"holds {cell[:60]}, which is not text" if cell else "is missing"
+            raise self.error(row, f"{name} {what}")
+        return cell
 
 
 def cell_key(name: str) -> str:
@@ -51,105 +75,142 @@ def show_cells(cells: list[str]) -> str:
     return ", ".join(repr(cell[:30]) for cell in cells[:12])
 
 
-def require_width(path: Path, row: Row, needed: int, width: int) -> None:
-    # An unquoted separator inside a sentence shifts every later cell.
-    if len(row.cells) < needed or any(row.cells[width:]):
-        raise InputError(
-            f"{path}, row {row.line}: expected {width} columns, found {len(row.cells)}: "
-            + show_cells(row.cells)
-        )
-
-
-def _read_lines(path: Path) -> list[str]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    lines: list[str] = []
-    size = 0
+def read_table(source: TableSource, options: Columns) -> Table:
+    """Of `options`, this takes `encoding` and `sheet`."""
+    if not isinstance(source, str | PathLike):
+        try:
+            frame = pd.DataFrame(source)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"expected a file, a DataFrame or arrays: {error}") from error
+        return _of_frame("the table", frame)
+    path = Path(source)
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            while line := file.readline(MAX_LINE + 1):
-                size += len(line)
-                if len(line) > MAX_LINE:
-                    raise InputError(f"{path}, row {len(lines) + 1}: over {MAX_LINE:,} characters")
-                if size > MAX_CHARACTERS:
-                    raise InputError(f"{path}: over {MAX_CHARACTERS:,} characters")
-                lines.append(line.rstrip("\n"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 CSV or TSV") from error
-    except (OSError, EOFError, zlib.error) as error:
+        return _of_file(path, options)
+    except InputError:
+        raise
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"{path}: {error}; name its encoding with --encoding") from error
+    except (OSError, EOFError, BadZipFile, RecursionError, ValueError, zlib.error) as error:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-    return lines
 
 
-def _json_rows(path: Path, lines: list[str]) -> Iterator[Row]:
-    records = {}
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, row {number}: not one JSON object: {line[:60]!r}")
-            records[number] = record
-    keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    yield Row(0, keys)
-    for number, record in records.items():
-        cells = ("" if record.get(key) is None else str(record[key]).strip() for key in keys)
-        # JSON can spell half an emoji, which no tokenizer takes.
-        yield Row(number, [cell.encode(errors="replace").decode() for cell in cells])
+def _of_file(path: Path, options: Columns) -> Table:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    _require_size(path, len(data))
+    if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+        return _of_frame(str(path), pd.read_parquet(io.BytesIO(data)))
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _of_workbook(path, data, options.sheet)
+    guess = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)
+    text = data.decode(options.encoding or guess["encoding"] or "utf-8").removeprefix("\ufeff")
+    suffixes = "".join(path.suffixes[-2:]).lower()
+    if "json" in suffixes or re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[\s*["\d]', text):
+        return _of_json(path, text, "jsonl" in suffixes or "ndjson" in suffixes)
+    lines = delimited.split_lines(text)
+    separator = delimited.find_separator(lines)
+    return Table(str(path), _rows(delimited.records(lines, separator)), None, separator, lines)
 
 
-def _dialect(sample: list[str]) -> tuple[str, int]:
-    """Return the separator that cuts most lines into the same number of cells, and that number."""
-    candidates = []
-    for separator in _SEPARATORS:
-        widths = [len(_unquote(line, separator) or line.split(separator)) for line in sample]
-        counts = Counter(width for width in widths if width > 1)
-        width, votes = counts.most_common(1)[0] if counts else (1, 0)
-        # Sentences hold commas and semicolons, but hardly ever tabs.
-        tabbed = separator == "\t" and 2 * counts.total() > len(sample)
-        candidates.append(((tabbed, votes, width), separator, width))
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+def _require_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path}: over {MAX_BYTES:,} bytes")
 
 
-def _unquote(text: str, separator: str) -> list[str] | None:
-    """Return the cells of one well-quoted row, or None."""
-    if '"' not in text:
-        return text.split(separator)
+def _of_frame(name: str, frame: pd.DataFrame) -> Table:
+    if any(frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    keys = None if isinstance(frame.columns, pd.RangeIndex) else list(map(_text, frame.columns))
+    rows = _rows(enumerate(frame.itertuples(index=False, name=None), 1))
+    return Table(name, rows, keys or [""] * frame.shape[1])
+
+
+def _of_workbook(path: Path, data: bytes, sheet: str | None) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    if data.startswith(b"PK"):
+        _require_size(path, sum(part.file_size for part in ZipFile(io.BytesIO(data)).infolist()))
     try:
-        return next(csv.reader([text], delimiter=separator, strict=True, skipinitialspace=True))
-    except csv.Error:
-        return None
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
+    except CalamineError as error:
+        raise InputError(f"{path}: not a workbook that can be read: {error}") from error
+    chosen = [name for name in filled if sheet is None or name.casefold() == sheet.casefold()]
+    if filled and len(chosen) != 1:
+        raise InputError(f"{path}: choose one of the sheets {show_cells(filled)} with --sheet")
+    cells = book.get_sheet_by_name(chosen[0]).to_python(skip_empty_area=False) if filled else []
+    return Table(str(path), _rows(enumerate(cells, 1)))
 
 
-def _delimited_rows(lines: list[str], separator: str, width: int) -> Iterator[Row]:
-    def alone(line: str) -> list[str]:
-        quoted = _unquote(line, separator)
-        if quoted is not None and len(quoted) >= width:
-            return quoted
-        plain = line.split(separator)
-        return plain if quoted is None or len(plain) == width else quoted
+def _of_json(path: Path, text: str, by_line: bool) -> Table:
+    if not by_line or text.lstrip().startswith("["):
+        try:
+            content = json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data" and text.strip():
+                raise InputError(f"{path}, line {error.lineno}: bad JSON: {error.msg}") from error
+        else:
+            return _of_document(str(path), content)
+    return _of_records(str(path), list(_json_lines(path, text)))
 
-    # A file that quotes its separators has no stray quotes: its writer would have quoted those too.
-    quotes = any(
-        line.count(separator) >= width == len(_unquote(line, separator) or ()) for line in lines
+
+def _json_lines(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        try:
+            if line.strip():
+                yield number, json.loads(line)
+        except ValueError as error:
+            raise InputError(f"{path}, row {number}: not one JSON object: {line[:60]!r}") from error
+
+
+def _of_document(name: str, content: Any) -> Table:
+    """Take a list of rows, or any of pandas' orientations."""
+    if isinstance(content, dict):
+        kinds = set(map(type, content.values()))
+        if isinstance(content.get("data"), list):
+            keys = content.get("columns")
+            content = [
+                dict(zip(keys, row, strict=True)) if keys else row for row in content["data"]
+            ]
+        elif kinds == {dict} and not all(map(str.isdecimal, content)) or kinds == {list}:
+            index = dict.fromkeys(k for column in content.values() for k in _by_row(column))
+            columns = {key: _by_row(column) for key, column in content.items()}
+            content = [{key: c[i] for key, c in columns.items() if i in c} for i in index]
+        else:
+            content = list(content.values()) if kinds == {dict} else [content]
+    return _of_records(
+        name, list(enumerate(content if isinstance(content, list) else [content], 1))
     )
 
-    def spanning(start: int) -> tuple[list[str], int] | None:
-        """Close an open quote on a later line, unless a stray one would merge two whole rows."""
-        whole = 0
-        for end in range(start, min(start + _MAX_LINES_IN_ROW, len(lines))):
-            whole += len(alone(lines[end])) == width
-            if whole > 1 and not quotes:
-                return None
-            if cells := _unquote("\n".join(lines[start : end + 1]), separator):
-                return (cells, end) if len(cells) == width else None
-        return None
 
-    start = 0
-    while start < len(lines):
-        line = lines[start]
-        unclosed = '"' in line and _unquote(line, separator) is None
-        cells, end = (spanning(start) if unclosed else None) or (alone(line), start)
-        yield Row(start + 1, [cell.strip() for cell in cells])
-        start = end + 1
+def _by_row(column: Any) -> dict[Any, Any]:
+    return column if isinstance(column, dict) else dict(enumerate(column))
+
+
+def _of_records(name: str, records: list[tuple[int, Any]]) -> Table:
+    if not any(isinstance(record, dict) for _, record in records):
+        rows = _rows((n, r if isinstance(r, list) else [r]) for n, r in records)
+        return Table(name, rows, [""] if all(len(row.cells) == 1 for row in rows) else None)
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f"{name}, row {number}: not one JSON object: {str(record)[:60]!r}")
+    keys = list(dict.fromkeys(key for _, record in records for key in record))
+    rows = _rows((n, [record.get(key, NotText()) for key in keys]) for n, record in records)
+    return Table(name, rows, list(map(_text, keys)))
+
+
+def _rows(records: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
+    rows = (Row(number, list(map(_text, values))) for number, values in records)
+    return [row for row in rows if any(row.cells)]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, NotText):
+        return value
+    if isinstance(value, str):  # JSON can spell half an emoji, which no tokenizer takes
+        return (value if value.isascii() else value.encode(errors="replace").decode()).strip()
+    if isinstance(value, dict | list | tuple | np.ndarray | bytes):
+        return NotText(json.dumps(value, default=str))
+    if pd.isna(value):
+        return ""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -40,18 +40,20 @@ class Vocabulary:
     shared_ids: int = _SHARED_IDS
 
     pad_token_id = 0
+    model_max_length = 2048  # some models take memory by the square of this
 
     def __post_init__(self) -> None:
         first = 2 + self.shared_ids
         self.tokens = [PADDING, EMPTY, *[UNKNOWN] * self.shared_ids, *self.learnt, *self.fixed]
         self.ids = {word: i for i, word in enumerate(self.tokens[first:], first)}
+        self.unknown_ids = range(2, first)
         self.learnt_rows = first + len(self.learnt)
 
+    def id(self, word: str) -> int:
+        return self.ids.get(word) or 2 + zlib.crc32(word.encode()) % self.shared_ids
+
     def encode(self, text: str) -> list[int]:
-        return [
-            self.ids.get(word) or 2 + zlib.crc32(word.encode()) % self.shared_ids
-            for word in split_words(text)
-        ] or [1]
+        return list(map(self.id, split_words(text))) or [1]
 
     def convert_ids_to_tokens(self, ids: list[int]) -> list[str]:
         return [self.tokens[i] for i in ids]

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -18,14 +18,16 @@ from fastrnn.training.data.pairs import Pairs, Source, labelled_pairs
 from fastrnn.training.data.splits import paper_split, run_splits, sample
 from fastrnn.training.experiment import report
 from fastrnn.training.experiment.step_times import step_times
-from fastrnn.training.recipes import RECIPES
 from fastrnn.training.runs import trainer
 from fastrnn.training.runs.folder import RunFolder
 from fastrnn.training.runs.matcher import Matcher
+from fastrnn.training.runs.setup import new_model
 from fastrnn.training.runs.storage import Folder
 from fastrnn.training.settings import (
     BERT_MODELS,
     CHECKPOINT_SECONDS,
+    MODELS,
+    PAPER,
     TIMING_SECONDS,
     Columns,
     Settings,
@@ -65,7 +67,7 @@ def compare(
     data |= drawn
     used = run_splits(data["train"], data["dev"], None, settings[0])
     tested = sample(data["test"], max_test_pairs, np.random.default_rng(settings[0].seed))
-    settings = [_with_encoder(chosen, used["train"]) for chosen in settings]
+    settings = [_with_encoder(chosen, used["train"]).filled(PAPER) for chosen in settings]
 
     folder = Folder(out)
     record = folder.path / "comparison.json"
@@ -83,6 +85,8 @@ def compare(
         for name, pairs in drawn.items():
             folder.write_text(folder.path / "split" / f"{name}.jsonl", _json_lines(pairs))
 
+        settings = [*_kept(folder, measured, runs, used), *settings]
+        runs = {chosen.model: RunFolder(folder.path / chosen.model) for chosen in settings}
         for number, chosen in enumerate(settings, 1):
             log.info(f"\n{chosen.model} ({number} of {len(settings)})")
             run = runs[chosen.model]
@@ -148,6 +152,23 @@ def _earlier_measurements(folder: Folder) -> dict[str, Any]:
     return {}
 
 
+def _kept(
+    folder: Folder, measured: dict[str, Any], named: dict[str, RunFolder], data: dict[str, Pairs]
+) -> Iterator[Settings]:
+    """Yield the settings of earlier models that were not named again, and belong in the report."""
+    for name in (name for name in MODELS if name in measured and name not in named):
+        run = RunFolder(folder.path / name)
+        manifest = run.read_manifest() if run.manifest.exists() else {}
+        settings: Any = manifest.get("settings")
+        if (
+            "result" in manifest
+            and manifest["data"] == trainer.run_manifest(settings, data)["data"]
+        ):
+            yield settings
+        else:
+            log.warning(f"{name} is left out of the report: it is no finished run on these pairs")
+
+
 def _check_runs(
     settings: Sequence[Settings], runs: dict[str, RunFolder], data: dict[str, Pairs], fresh: bool
 ) -> None:
@@ -162,7 +183,7 @@ def _check_runs(
         if (chosen.encoder or chosen.vectors) and not finished:
             sources[chosen.encoder, chosen.vectors, chosen.embedding_size] = chosen
     for chosen in sources.values():
-        RECIPES[chosen.model].create(chosen, data["train"])
+        new_model(chosen, data["train"])
 
 
 def _json_lines(pairs: Pairs) -> str:

@@ -1,6 +1,7 @@
 """Time a model's training step on fastrnn and on stock modules, side by side."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -14,7 +15,8 @@ from fastrnn.models.stock import StockModel
 from fastrnn.training.data.pairs import Pairs
 from fastrnn.training.data.splits import sample
 from fastrnn.training.data.tokens import tokenize
-from fastrnn.training.runs.matcher import Matcher, infer
+from fastrnn.training.runs.inference import infer
+from fastrnn.training.runs.matcher import Matcher
 from fastrnn.training.runs.step import Step
 
 _BATCHES = 64
@@ -28,7 +30,7 @@ def step_times(matcher: Matcher, pairs: Pairs, seconds: float) -> dict[str, Any]
     Both sides are eager, and have the same weights, pairs, precision and optimiser. The learning
     rate is zero, which costs the same and keeps the weights equal.
     """
-    settings = matcher.settings
+    settings = replace(matcher.settings, negatives=0.0)  # the stock copy has only the paper's loss
     rng = np.random.default_rng(settings.seed)
     pairs = sample(pairs, _BATCHES * settings.batch_size, rng)
     tokens, labels = tokenize(pairs, matcher.tokenizer, settings.max_length), np.array(pairs.labels)

@@ -28,7 +28,9 @@ _FIXED_WORDS = 50_000
 class WordRecipe:
     build: Callable[[WordEmbedding, Settings], PairModel]
 
-    def create(self, settings: Settings, pairs: Pairs) -> tuple[PairModel, Vocabulary]:
+    required = "vocabulary.json", "embedding.json"
+
+    def create(self, settings: Settings, pairs: Pairs) -> tuple[WordEmbedding, Vocabulary]:
         counts = count_words([*pairs.text_a, *pairs.text_b])
         if settings.vectors is None:
             vocabulary = Vocabulary(_worth_learning(counts, {}), [])
@@ -36,17 +38,32 @@ class WordRecipe:
             log.info(f"embeddings: {len(vocabulary.learnt):,} words, learnt from scratch")
         else:
             vocabulary, embedding = _pretrained(settings.vectors, settings.embedding_size, counts)
-        return self.build(embedding, settings), vocabulary
+        return embedding, vocabulary
 
     def save(self, model: Any, vocabulary: Vocabulary, assets: Path) -> None:
-        assets.mkdir()
         vocabulary.save(assets / "vocabulary.json")
         (assets / "embedding.json").write_text(json.dumps({"width": model.embedding.width}))
 
-    def rebuild(self, settings: Settings, assets: Path) -> tuple[PairModel, Vocabulary]:
+    def restore(self, assets: Path) -> tuple[WordEmbedding, Vocabulary]:
         vocabulary = Vocabulary.load(assets / "vocabulary.json")
         width = json.loads((assets / "embedding.json").read_text())["width"]
-        return self.build(_embedding(vocabulary, width), settings), vocabulary
+        return _embedding(vocabulary, width), vocabulary
+
+    @torch.no_grad()
+    def carry_over(self, model: Any, old: Vocabulary, pairs: Pairs) -> tuple[Any, Vocabulary]:
+        """The new pairs' words get learnt rows, which start as the rows that they had."""
+        learnt = dict.fromkeys(old.learnt)
+        met = _worth_learning(count_words([*pairs.text_a, *pairs.text_b]), old.ids)
+        learnt |= dict.fromkeys(
+            [word for word in met if word not in learnt][: MAX_WORDS - len(learnt)]
+        )
+        new = Vocabulary(list(learnt), [w for w in old.fixed if w not in learnt], old.shared_ids)
+        shared = old.unknown_ids.stop
+        rows = model.embedding(torch.tensor([*range(shared), *map(old.id, new.tokens[shared:])]))
+        embedding = _embedding(new, model.embedding.width)
+        embedding.weight.copy_(rows[: new.learnt_rows])
+        embedding.fixed.copy_(rows[new.learnt_rows :])
+        return embedding, new
 
 
 def _embedding(vocabulary: Vocabulary, width: int) -> WordEmbedding:

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Iterable
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -20,9 +22,14 @@ from fastrnn.training.data.tokens import Tokenizer
 from fastrnn.training.recipes import RECIPES
 from fastrnn.training.runs import plots
 from fastrnn.training.runs.storage import Folder
-from fastrnn.training.settings import Settings
+from fastrnn.training.settings import PAPER, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What format 1, which does not list its assets, may have written besides the required ones.
+_TOKENIZER_FILES = (
+    *("tokenizer.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
+    *("vocab.txt", "vocab.json", "merges.txt", "spiece.model", "sentencepiece.bpe.model"),
+)
 
 
 class RunFolder(Folder):
@@ -37,21 +44,26 @@ class RunFolder(Folder):
         self.metrics = self.path / "metrics.csv"
         self.plots = self.path / "plots"
 
-    def contents(self) -> list[Path]:
-        """Return those of a run's files that exist, the manifest apart."""
-        names = (self.checkpoint, self.weights, self.metrics, self.assets, self.plots)
-        return [path for path in names if path.exists()]
+    def contents(self, listed: Iterable[str] = ()) -> list[Path]:
+        """Return those of a run's files that exist, the manifest apart. `listed` adds assets."""
+        required = (name for recipe in RECIPES.values() for name in recipe.required)
+        paths = [self.checkpoint, self.weights, self.metrics]
+        paths += (self.assets / Path(name).name for name in {*listed, *required, *_TOKENIZER_FILES})
+        paths += (self.plots / f"{name}.png" for name in plots.PLOTS)
+        return [path for path in paths if path.is_file()]
 
     def read_manifest(self) -> dict[str, Any]:
         if not self.manifest.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.manifest.name}")
         manifest = self.read_json(self.manifest, FORMAT_VERSION)
         with self.reading(self.manifest):
-            return {**manifest, "settings": Settings(**manifest["settings"])}
+            settings = Settings(**manifest["settings"]).filled(PAPER)  # as format 1 trained
+        assets = list(RECIPES[settings.model].required)
+        return {"assets": assets, **manifest, "settings": settings}
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         content = {**manifest, "settings": asdict(manifest["settings"])}
-        self.write_json(self.manifest, FORMAT_VERSION, content)
+        self.write_json(self.manifest, FORMAT_VERSION, content | {"format_version": FORMAT_VERSION})
 
     def digest(self) -> str:
         """Tell this finished run from any other."""
@@ -62,27 +74,51 @@ class RunFolder(Folder):
 
     def clear(self) -> None:
         """Delete the run. Files that are no part of one are left alone."""
-        for path in self.contents():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for path in self.contents(self.read_manifest()["assets"] if self.manifest.exists() else ()):
+            path.unlink()
         self.manifest.unlink(missing_ok=True)
 
     def start(self, manifest: dict[str, Any], model: PairModel, tokenizer: Tokenizer) -> None:
         """Replace any earlier run."""
-        self.clear()
-        self.write_manifest(manifest)
-        RECIPES[manifest["settings"].model].save(model, tokenizer, self.assets)
+        with TemporaryDirectory() as staging:
+            RECIPES[manifest["settings"].model].save(model, tokenizer, Path(staging))
+            files = sorted(Path(staging).iterdir())
+            self.clear()
+            self.write_manifest({**manifest, "assets": [file.name for file in files]})
+            for file in files:
+                with self.replacing(self.assets / file.name) as partial:
+                    shutil.copyfile(file, partial)
 
-    def rebuild(self, settings: Settings) -> tuple[PairModel, Tokenizer]:
+    def rebuild(self) -> tuple[PairModel, Tokenizer]:
         """Return the run's model, with weights still to be loaded, and its tokenizer."""
+        manifest = self.read_manifest()
+        recipe = RECIPES[manifest["settings"].model]
+        for name in manifest["assets"]:
+            if not (self.assets / name).is_file():
+                raise InputError(f"{self.assets / name} is missing")
         with self.reading(self.assets), torch.random.fork_rng(devices=[]):
-            if not self.assets.is_dir():
-                raise FileNotFoundError("no such folder")
-            return RECIPES[settings.model].rebuild(settings, self.assets)
+            source, tokenizer = recipe.restore(self.assets)
+            return recipe.build(source, manifest["settings"]), tokenizer
+
+    def load(self) -> tuple[PairModel, Tokenizer, float]:
+        """Return the best epoch so far, its tokenizer and its threshold."""
+        manifest = self.read_manifest()
+        if "result" not in manifest and not self.weights.exists():
+            raise InputError(f"{self.path} has not finished an epoch; train on with --resume")
+        weights, notes = self.read_tensors(self.weights)
+        model, tokenizer = self.rebuild()
+        with self.reading(self.weights):
+            model.load_state_dict(weights)
+            return model, tokenizer, manifest.get("result", notes)["threshold"]
 
     def write_tensors(self, path: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
         """Keep `notes` in the same file, so that they can never describe other tensors."""
+        on_host, seen = {}, set()
+        for name, tensor in tensors.items():
+            tied = tensor.untyped_storage().data_ptr() in seen  # which safetensors refuses
+            seen.add(tensor.untyped_storage().data_ptr())
+            on_host[name] = tensor.to("cpu", copy=tied).contiguous()
         with self.replacing(path) as partial:
-            on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
             save_file(on_host, partial, {"fastrnn": json.dumps(notes)})
             shutil.copymode(self.manifest, partial)
 

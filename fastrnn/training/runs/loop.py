@@ -17,10 +17,12 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from fastrnn.errors import InputError
+from fastrnn.training.data.pairs import Pairs
 from fastrnn.training.data.tokens import Tokens
 from fastrnn.training.runs.folder import RunFolder
-from fastrnn.training.runs.matcher import infer
-from fastrnn.training.runs.metrics import best_threshold, report
+from fastrnn.training.runs.inference import infer
+from fastrnn.training.runs.loss import meanings
+from fastrnn.training.runs.metrics import choose_threshold, report
 from fastrnn.training.runs.progress import progress_bar
 from fastrnn.training.runs.step import Step, rate_factor
 
@@ -33,6 +35,11 @@ _STEPS_PER_READ = {"cpu": 1, "cuda": 50}
 class Split(NamedTuple):
     tokens: Tokens
     labels: np.ndarray
+    meanings: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, pairs: Pairs, tokens: Tokens) -> "Split":
+        return cls(tokens, np.array(pairs.labels), meanings(pairs))
 
 
 @dataclass
@@ -114,7 +121,7 @@ class Loop:
                     torch.manual_seed(int(seeds.generate_state(1)[0]))
                     factor = rate_factor(self.at.step, steps * settings.epochs, settings.warmup)
                     indices = order[number * size : (number + 1) * size]
-                    results.append(self.step(*self.train, indices, factor))
+                    results.append(self.step(*self.train[:2], indices, factor, self.train.meanings))
                     self.at.step += 1
                 due = time.monotonic() - self.saved_at >= self.checkpoint_seconds
                 due, stop = self._collect(results, due, interrupted.is_set())
@@ -143,7 +150,7 @@ class Loop:
         logits, labels = self._dev_logits(), self.dev.labels.tolist()
         self._require_finite(bool(logits.isfinite().all()), "the dev loss")
         probabilities = logits.sigmoid().numpy()
-        scores = report(labels, probabilities, best_threshold(labels, probabilities))
+        scores = report(labels, probabilities, choose_threshold(labels, logits.numpy()))
         totals, pairs = self.at.totals, len(self.train.labels)
         row = {
             "epoch": epoch,
@@ -158,10 +165,15 @@ class Loop:
             **{f"dev_{name}_at_half": value for name, value in scores["at_half"].items()},
             "threshold": scores["threshold"],
             "train_seconds": totals.seconds,
+            "dev_average_precision": scores["average_precision"],
         }
         self.at.history.append(row)
         self.at.totals = Totals()
-        improved = scores["accuracy"] > self.at.best.get("accuracy", -1.0)
+        # A checkpoint of format 1 has no average precision, and goes on by accuracy.
+        by = (
+            "accuracy" if "dev_average_precision" not in self.at.history[0] else "average_precision"
+        )
+        improved = scores[by] > self.at.best.get(by, -1.0)
         if improved:
             self.at.best = {"epoch": epoch, **scores}
         if self.leads:

@@ -1,27 +1,27 @@
-"""Score and evaluate pairs with a trained model."""
+"""Use a trained model: score pairs, search, and find duplicates."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from fastrnn.errors import InputError
-from fastrnn.models import PairModel
-from fastrnn.training.data.pairs import Pairs, Source, labelled_pairs
+from fastrnn.models.siamese import Siamese
+from fastrnn.training.data.pairs import Pairs, Source, as_list, labelled_pairs, read_pairs
 from fastrnn.training.data.tokens import Tokens, tokenize
 from fastrnn.training.runs.folder import RunFolder
+from fastrnn.training.runs.inference import batches, infer
 from fastrnn.training.runs.metrics import report
-from fastrnn.training.runs.progress import progress_bar
+from fastrnn.training.runs.search import MAX_HITS, Encoded, matching, nearest
 from fastrnn.training.settings import Columns
 
 log = logging.getLogger(__name__)
-
-_TOKENS_PER_BATCH = 3200
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,12 @@ class Prediction:
     attention_b: list[tuple[str, float]] | None = None
 
 
-@torch.no_grad()
-def infer(
-    model: PairModel, tokens: Tokens, indices: np.ndarray, *, progress: bool = False
-) -> Iterator[tuple[np.ndarray, Tensor, Tensor | None]]:
-    """Yield each batch's indices, logits and attention weights. Always in float32."""
-    model.eval()
-    device = next(model.parameters()).device
-    size = max(_TOKENS_PER_BATCH // (2 * tokens.ids.shape[2]), 1)
-    with progress_bar("scoring", len(indices), progress) as advance:
-        for start in range(0, len(indices), size):
-            chosen = indices[start : start + size]
-            yield chosen, *model.score(*tokens.batch(chosen, model, device))
-            advance(start + len(chosen), "")
+class Hit(NamedTuple):
+    """A sentence of the corpus, its place there, and the chance that it matches the query."""
+
+    index: int  # type: ignore[assignment]
+    text: str
+    probability: float
 
 
 class Matcher:
@@ -58,47 +51,39 @@ class Matcher:
         self, path: str | PathLike[str], device: str | None = None, *, progress: bool = False
     ) -> None:
         folder = RunFolder(path)
-        manifest = folder.read_manifest()
-        if "result" not in manifest and not folder.weights.exists():
-            raise InputError(f"{path} has not finished an epoch; train on with --resume")
-        self.settings = manifest["settings"]
+        self.settings = folder.read_manifest()["settings"]
         self.progress = progress
-        weights, notes = folder.read_tensors(folder.weights)
-        self.model, self.tokenizer = folder.rebuild(self.settings)
-        with folder.reading(folder.weights):
-            self.model.load_state_dict(weights)
-            self.threshold: float = manifest.get("result", notes)["threshold"]
+        self.model, self.tokenizer, self.threshold = folder.load()
         self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
 
     def predict(
-        self, pairs: Pairs | Iterable[tuple[str, str]], *, attention: bool = False
+        self, pairs: Pairs | pd.DataFrame | Iterable[tuple[str, str]], *, attention: bool = False
     ) -> list[Prediction]:
         """Score pairs of sentences, and keep their order."""
-        if not isinstance(pairs, Pairs):
+        if isinstance(pairs, pd.DataFrame):
+            count, pairs = len(pairs), read_pairs(pairs, labelled=False)
+            if len(pairs) != count:
+                raise InputError("the DataFrame has empty rows; drop them")
+        elif not isinstance(pairs, Pairs):
             rows = list(pairs)
             if any(isinstance(row, str) or len(row) != 2 for row in rows):
                 raise InputError("expected a list of (sentence, sentence) pairs")
             pairs = Pairs([row[0] for row in rows], [row[1] for row in rows])
-        tokens = tokenize(pairs, self.tokenizer, self.settings.max_length)
-        if tokens.truncated:
-            log.info(tokens.truncation())
-        everything = np.arange(len(pairs))
-        predictions = []
-        for chosen, logits, weights in infer(
-            self.model, tokens, everything, progress=self.progress
-        ):
+        tokens = self._tokenize(pairs)
+        predictions: list[Any] = [None] * len(pairs)
+        results = infer(self.model, tokens, np.arange(len(pairs)), progress=self.progress)
+        for chosen, logits, weights in results:
             if attention and weights is None:
                 raise InputError(f"the model {self.settings.model} has no attention weights")
-            for row, (i, p) in enumerate(
-                zip(chosen, logits.double().sigmoid().tolist(), strict=True)
-            ):
+            probabilities = logits.double().sigmoid().tolist()
+            for row, (i, p) in enumerate(zip(chosen, probabilities, strict=True)):
                 weighed = [
-                    self._weigh(tokens, side, i, weights[side * len(chosen) + row])
+                    self._weigh(tokens.sentence(side, i), weights[side * len(chosen) + row])
                     for side in (0, 1)
                     if attention and weights is not None
                 ]
                 same = p >= self.threshold
-                predictions.append(Prediction(pairs.text_a[i], pairs.text_b[i], p, same, *weighed))
+                predictions[i] = Prediction(pairs.text_a[i], pairs.text_b[i], p, same, *weighed)
         return predictions
 
     def evaluate(self, source: Source, columns: Columns | None = None) -> dict[str, Any]:
@@ -108,8 +93,69 @@ class Matcher:
         probabilities = np.array([prediction.probability for prediction in self.predict(pairs)])
         return report(pairs.labels, probabilities, self.threshold)
 
-    def _weigh(
-        self, tokens: Tokens, side: int, pair: int, weights: Tensor
-    ) -> list[tuple[str, float]]:
-        ids = tokens.ids[side, pair, : tokens.lengths[side, pair]].tolist()
+    def embed(self, sentences: Iterable[str]) -> Tensor:
+        """Return a row for each sentence, on the model's device. `model.head` compares them."""
+        return self._encode(as_list(sentences)).vectors
+
+    def search(self, queries: Iterable[str], corpus: Iterable[str], k: int = 5) -> list[list[Hit]]:
+        """Return for each query the `k` sentences of `corpus` that match it best, best first."""
+        asked, texts, head = as_list(queries), as_list(corpus), self._siamese().head
+        if k < 1 or min(k, len(texts)) * len(asked) > MAX_HITS:
+            raise InputError(f"k must be at least 1, and give at most {MAX_HITS:,} hits in all")
+        (vectors, unknown), n = self._encode(asked + texts), len(asked)
+        sides = Encoded(vectors[:n], unknown[:n]), Encoded(vectors[n:], unknown[n:])
+        return [
+            [Hit(i, texts[i], probability) for i, probability in zip(*found, strict=True)]
+            for found in nearest(head, *sides, k, self.progress)
+        ]
+
+    def duplicates(
+        self, sentences: Iterable[str], threshold: float | None = None
+    ) -> list[tuple[int, int, float]]:
+        """Return `(i, j, probability)` for each i < j at or over the threshold, in that order.
+
+        The threshold is the run's own by default.
+        """
+        threshold = self.threshold if threshold is None else threshold
+        if not 0 <= threshold <= 1:
+            raise InputError(f"--threshold must be from 0 to 1, not {threshold}")
+        encoded = self._encode(as_list(sentences))
+        return matching(self._siamese().head, encoded, threshold, self.progress)
+
+    def _siamese(self) -> Siamese:
+        if not isinstance(self.model, Siamese) or self.model.aligned:
+            name = self.settings.model + " with --head aligned" * isinstance(self.model, Siamese)
+            raise InputError(
+                f"{name} reads two sentences together, and has no vector for one; "
+                "train bsla, bsl, sla or siamese-lstm, with the pooled head"
+            )
+        return self.model
+
+    @torch.no_grad()
+    def _encode(self, texts: list[str]) -> Encoded:
+        model = self._siamese()
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("every sentence must be a string")
+        numbers: dict[str, int] = {}
+        places = np.array([numbers.setdefault(text, len(numbers)) for text in texts], np.int64)
+        firsts = np.unique(places, return_index=True)[1]
+        tokens = self._tokenize(list(numbers))
+        vectors = model.head.weight.new_empty(len(texts), model.head.dim)
+        for chosen, batch in batches(
+            model, tokens, np.arange(len(tokens)), "encoding", self.progress
+        ):
+            vectors[firsts[chosen]] = model.embed(*batch)
+        repeats = np.flatnonzero(firsts[places] != np.arange(len(texts)))
+        vectors[repeats] = vectors[firsts[places[repeats]]]
+        assert tokens.unknown is not None
+        return Encoded(vectors, tokens.unknown[0, places])
+
+    def _tokenize(self, items: Pairs | list[str]) -> Tokens:
+        limit = max(self.tokenizer.model_max_length, self.settings.max_length)
+        tokens = tokenize(items, self.tokenizer, limit)
+        if tokens.truncated:
+            log.warning(tokens.truncation())
+        return tokens
+
+    def _weigh(self, ids: list[int], weights: Tensor) -> list[tuple[str, float]]:
         return list(zip(self.tokenizer.convert_ids_to_tokens(ids), weights.tolist(), strict=False))

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score, precision_recall_fscore_support, roc_curve
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, average_precision_score, precision_recall_fscore_support
 
 
 def scores(labels: Sequence[int], probabilities: np.ndarray, threshold: float) -> dict[str, float]:
@@ -26,18 +28,27 @@ def report(labels: Sequence[int], probabilities: np.ndarray, threshold: float) -
     return {
         "pairs": len(labels),
         **scores(labels, probabilities, threshold),
+        "average_precision": float(average_precision_score(labels, probabilities))
+        if any(labels)
+        else 0.0,
         "threshold": threshold,
         "at_half": scores(labels, probabilities, 0.5),
     }
 
 
-def best_threshold(labels: Sequence[int], probabilities: np.ndarray) -> float:
-    """Return the most accurate threshold, halfway between two scores; of equals, nearest 0.5."""
-    positives = sum(labels)
-    if positives in (0, len(labels)):
+def choose_threshold(labels: Sequence[int], logits: np.ndarray) -> float:
+    """Return the threshold with the best expected Matthews correlation, between two scores.
+
+    That is near the most accurate one where the labels are balanced, and near the best for F1 where
+    matches are rare. Expecting the labels from a logistic fit keeps a few pairs from deciding it.
+    """
+    cuts, counts = (values[::-1] for values in np.unique(logits, return_counts=True))
+    if len(set(labels)) < 2 or len(cuts) < 2:
         return 0.5
-    false_rate, true_rate, cuts = roc_curve(labels, probabilities, drop_intermediate=False)
-    gain = np.rint(true_rate * positives - false_rate * (len(labels) - positives))
-    edges = np.concatenate([[1.0], cuts[1:], [0.0]])
-    candidates = ((edges[:-1] + edges[1:]) / 2)[gain == gain.max()]
-    return float(candidates[np.abs(candidates - 0.5).argmin()])
+    low, high = np.quantile(logits, [0.01, 0.99], method="nearest")  # no outlier sets the scale
+    scaled = ((v.clip(low, high)[:, None] - low) / ((high - low) or 1) for v in (logits, cuts))
+    fit = LogisticRegression(C=1e4).fit(next(scaled), labels)
+    found, taken = np.cumsum(fit.predict_proba(next(scaled))[:, 1] * counts), np.cumsum(counts)
+    excess, taken = (found - taken * found[-1] / len(labels))[:-1], taken[:-1]
+    best = np.argmax(excess / np.sqrt(taken * (len(labels) - taken)))
+    return float(expit(cuts[best : best + 2].mean()))

@@ -13,7 +13,7 @@ PLOTS = {
     "accuracy": {
         "train_accuracy": "train, at 0.5",
         "dev_accuracy_at_half": "dev, at 0.5",
-        "dev_accuracy": "dev, at its best threshold",
+        "dev_accuracy": "dev, at its own threshold",
     },
     "gradient-norm": {"gradient_norm": "mean, before clipping", "max_gradient_norm": "largest"},
 }

@@ -1,16 +1,20 @@
 """One training step, with nothing in it that waits for the device."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fastrnn import _torch_compat as compat
 from fastrnn.models import PairModel
 from fastrnn.training.data.tokens import Tokens, send
+from fastrnn.training.runs.loss import Loss
 from fastrnn.training.settings import Settings
+
+# A batch with a longer sentence is learnt in parts, so that it needs no more memory than this.
+_STEPS_AT_ONCE = 96
 
 
 def prefers_bf16(device: torch.device) -> bool:
@@ -44,7 +48,7 @@ class Step:
     """Forward, backward, clipping and AdamW.
 
     Args:
-        replica: `model` wrapped for several processes, of which this one is `rank` of `world`.
+        replicate: wraps a module for several processes, of which this one is `rank` of `world`.
         compiled: run full batches through `torch.compile`, as CUDA graphs on a GPU.
     """
 
@@ -53,7 +57,7 @@ class Step:
         model: PairModel,
         settings: Settings,
         *,
-        replica: nn.Module | None = None,
+        replicate: Callable[[nn.Module], nn.Module] = lambda module: module,
         rank: int = 0,
         world: int = 1,
         compiled: bool = False,
@@ -65,11 +69,16 @@ class Step:
             settings.precision == "auto" and prefers_bf16(self.device)
         )
         self.optimizer = torch.optim.AdamW(parameter_groups(model, settings), fused=True)
-        self.eager = model if replica is None else replica
+        self.eager = replicate(Loss(model, settings.negatives or 0.0))
         self.compiled = torch.compile(self.eager, mode="reduce-overhead") if compiled else None
 
     def __call__(
-        self, tokens: Tokens, labels: np.ndarray, indices: np.ndarray, factor: float = 1.0
+        self,
+        tokens: Tokens,
+        labels: np.ndarray,
+        indices: np.ndarray,
+        factor: float = 1.0,
+        meanings: np.ndarray | None = None,
     ) -> Tensor:
         """Learn from this process's share of the pairs `indices`, at `factor` times the rates.
 
@@ -80,22 +89,30 @@ class Step:
         # A process left without a pair must still join the exchange of gradients.
         counts = float(len(share) > 0)
         share = share if counts else indices[:1]
+        parts = [share]
+        if tokens.lengths[:, share].max() > _STEPS_AT_ONCE:
+            parts = list(tokens.by_length(share, 2 * len(share) * _STEPS_AT_ONCE))
         # An epoch's short last batch is not worth a graph of its own.
-        graph = self.compiled if len(indices) == self.settings.batch_size else None
-        batch = tokens.batch(share, self.model, self.device, bucketed=graph is not None)
-        target = send(torch.from_numpy(labels[share]).float(), self.device)
-        if graph is not None:
-            torch.compiler.cudagraph_mark_step_begin()
-        with (
-            torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
-            nullcontext() if graph is None else compat.allow_rnn(),
-        ):
-            logits = (self.eager if graph is None else graph)(*batch).float()
-        loss = F.binary_cross_entropy_with_logits(logits, target, reduction="sum") * counts
-        right = ((logits > 0) == target).sum() * counts
-        # Processes average their gradients; this makes that the mean over the whole batch.
-        (loss * (self.world / len(indices))).backward()
-        return torch.stack([loss.detach(), right, self._update(factor)])
+        usual = len(indices) == self.settings.batch_size and len(parts) == 1
+        graph, totals = self.compiled if usual else None, torch.zeros(2, device=self.device)
+        for part in parts:
+            batch = tokens.batch(part, self.model, self.device, bucketed=graph is not None)
+            meaning = np.stack([part, part]) if meanings is None else meanings[:, part]
+            known = (send(torch.from_numpy(v), self.device) for v in (labels[part], meaning))
+            if graph is not None:
+                torch.compiler.cudagraph_mark_step_begin()
+            exchanges = part is parts[-1] or self.world == 1
+            with nullcontext() if exchanges else self.eager.no_sync():  # type: ignore[operator]
+                with (
+                    torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16),
+                    nullcontext() if graph is None else compat.allow_rnn(),
+                ):
+                    run = self.eager if graph is None else graph
+                    loss, sums = run(batch, next(known).float(), next(known))
+                # Processes average their gradients; this makes that the mean over the whole batch.
+                (loss * (counts * self.world / len(indices))).backward()
+            totals += sums * counts
+        return torch.cat([totals, self._update(factor).reshape(1)])
 
     def _update(self, factor: float) -> Tensor:
         gradients = [p.grad for p in self.parameters if p.grad is not None]

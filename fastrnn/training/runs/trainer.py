@@ -14,9 +14,9 @@ from fastrnn.errors import InputError
 from fastrnn.training.data.pairs import Pairs, Source
 from fastrnn.training.data.splits import run_splits
 from fastrnn.training.data.tokens import tokenize
-from fastrnn.training.recipes import RECIPES
 from fastrnn.training.runs.folder import RunFolder
 from fastrnn.training.runs.loop import Loop, Split
+from fastrnn.training.runs.setup import inherit, new_model
 from fastrnn.training.runs.step import Step
 from fastrnn.training.settings import CHECKPOINT_SECONDS, Columns, Settings, option
 
@@ -30,6 +30,7 @@ def train(
     *,
     dev: Source | None = None,
     columns: Columns | None = None,
+    start_from: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     compiled: bool | None = None,
@@ -40,16 +41,20 @@ def train(
 
     Args:
         dev: the pairs that choose the epoch and the threshold; by default part of `train`.
+        start_from: a run whose model goes on learning, in the place of a new one.
         resume: go on from the checkpoint in `out`, given the same data and settings.
         overwrite: replace the run in `out`.
         compiled: use `torch.compile`; by default on a GPU only.
     """
     if resume and overwrite:
         raise InputError("choose one of --resume and --overwrite")
-    create = RECIPES[settings.model].create
-    data = run_splits(train, dev, columns, settings)
-    manifest = run_manifest(settings, data)
-    folder = RunFolder(out)
+    data, folder = run_splits(train, dev, columns, settings), RunFolder(out)
+    origin = None if start_from is None else RunFolder(start_from)
+    if origin is not None:
+        if origin.path.resolve() == folder.path.resolve():
+            raise InputError("--from keeps the run that it starts from; choose another --out")
+        settings = inherit(settings, origin.read_manifest()["settings"])
+    manifest = run_manifest(settings, data) | {"origin": origin and origin.digest()}
     accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no")
     leads = accelerator.is_main_process
     with folder.locked() if leads else nullcontext():
@@ -57,35 +62,33 @@ def train(
             return finished
         restoring = resume and folder.checkpoint.exists()
         torch.manual_seed(settings.seed)
-        model, tokenizer = (
-            folder.rebuild(settings) if restoring else create(settings, data["train"])
-        )
-        splits = {
-            name: Split(tokenize(pairs, tokenizer, settings.max_length), np.array(pairs.labels))
-            for name, pairs in data.items()
-        }
+        if restoring:
+            settings, (model, tokenizer) = folder.read_manifest()["settings"], folder.rebuild()
+            tokens = tokenize(data["train"], tokenizer, settings.max_length or 0)
+        else:
+            settings, model, tokenizer, tokens = new_model(settings, data["train"], origin)
+        whole = tokenize(data["dev"], tokenizer, max(tokenizer.model_max_length, tokens.limit))
+        splits = Split.of(data["train"], tokens), Split(whole, np.array(data["dev"].labels))
         # Every process has looked at the folder before the first one changes it.
         accelerator.wait_for_everyone()
         if leads and not restoring:
-            folder.start(manifest, model, tokenizer)
+            folder.start({**manifest, "settings": settings}, model, tokenizer)
         step = Step(
             model.to(accelerator.device),
             settings,
-            replica=accelerator.prepare_model(model),
+            replicate=accelerator.prepare_model,
             rank=accelerator.process_index,
             world=accelerator.num_processes,
             compiled=accelerator.device.type == "cuda" if compiled is None else compiled,
         )
-        loop = Loop(
-            step, splits["train"], splits["dev"], folder, accelerator, checkpoint_seconds, progress
-        )
+        loop = Loop(step, *splits, folder, accelerator, checkpoint_seconds, progress)
         if restoring:
             loop.restore()
         if leads:
             _describe(loop)
         result = loop.run()
         if leads:
-            folder.write_manifest({**manifest, "result": result})
+            folder.write_manifest({**folder.read_manifest(), "result": result})
             folder.checkpoint.unlink(missing_ok=True)
         accelerator.wait_for_everyone()
         return result
@@ -114,8 +117,11 @@ def check_folder(
         raise InputError(
             f"{folder.path} holds {state} run; use {advice}--overwrite or another --out"
         )
-    for name, before in asdict(earlier["settings"]).items():
-        if before != (now := getattr(manifest["settings"], name)):
+    if earlier.get("origin") != manifest.get("origin"):
+        raise InputError("cannot resume: --from has changed")
+    stored = asdict(earlier["settings"])
+    for name, before in stored.items():
+        if before != (now := getattr(manifest["settings"].filled(stored), name)):
             raise InputError(f"cannot resume: {option(name)} was {before} and is now {now}")
     for name, now in manifest["data"].items():
         if earlier["data"][name] != now:
@@ -125,7 +131,7 @@ def check_folder(
 
 def _describe(loop: Loop) -> None:
     step = loop.step
-    for name, (tokens, _) in (("train", loop.train), ("dev", loop.dev)):
+    for name, (tokens, *_) in (("train", loop.train), ("dev", loop.dev)):
         log.info(f"{name}: {len(tokens):,} pairs; {tokens.truncation()}")
     packed = loop.train.tokens.batch(np.arange(1), step.model, step.device).packing is not None
     facts = [
