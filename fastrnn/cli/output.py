@@ -15,7 +15,7 @@ import typer
 from fastrnn import training
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.,]*$))")
+_FORMULA = re.compile(r"\s*([=@]|[-+](?![\d.,]*([eE][-+]?\d+)?$))")
 
 
 def set_up_messages() -> None:
@@ -56,11 +56,16 @@ def print_records(names: list[str], rows: Iterable[Iterable[Any]], as_json: bool
         header.append(name)
     if as_json:
         for row in rows:
-            print(json.dumps(dict(zip(header, row, strict=True)), ensure_ascii=False))
+            record = {name: getattr(v, "value", v) for name, v in zip(header, row, strict=True)}
+            print(json.dumps(record, ensure_ascii=False, default=_plain))
     else:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(map(as_cell, header))
         writer.writerows(map(as_cell, row) for row in rows)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def as_cell(value: str | float | list[tuple[str, float]]) -> str:

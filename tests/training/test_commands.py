@@ -78,6 +78,12 @@ def test_predict_keeps_the_other_columns(run, tmp_path):
     assert "text_a is 'q1', text_b is 'q2'" in result.stderr
 
 
+def test_predict_keeps_the_types_of_json(run, tmp_path):
+    record = {"text_a": "cat", "text_b": "dog", "id": 7, "open": True, "by": None, "tags": ["é"]}
+    (path := tmp_path / "pairs.json").write_text(json.dumps([record]))
+    assert json.loads(fastrnn("predict", run, path, "--json").stdout).items() >= record.items()
+
+
 def test_search_and_dedupe(run, tmp_path):
     (path := tmp_path / "tickets.csv").write_text("id,text\nT1,red cat\nT2,dog\nT3,big cat\n")
     hits = table_of(fastrnn("search", run, path, "old dog", "red cat", "-k", 1))

@@ -84,7 +84,9 @@ def test_overwriting_takes_the_runs_files_and_leaves_the_users(tmp_path):
     train(toy_pairs(20), out, Settings("sla", embedding_size=4, epochs=1), overwrite=True)
     assets = {path.name for path in (out / "assets").iterdir()}
     assert assets == {"notes.txt", "vocabulary.json", "embedding.json"}
-    assert (out / "plots/mine.svg").read_text() == "mine"
+    (out / "assets/vocab.txt").write_text("mine")
+    train(toy_pairs(20), out, Settings("sla", embedding_size=4, epochs=1), overwrite=True)
+    assert (out / "plots/mine.svg").read_text() == (out / "assets/vocab.txt").read_text() == "mine"
 
 
 def test_an_unfinished_run_of_format_1_resumes_with_the_settings_that_it_had(tmp_path):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fastrnn.errors import InputError
 from fastrnn.training import Columns, Pairs, read_pairs
 from fastrnn.training.data import table
+from fastrnn.training.data.pairs import find_pairs
 from fastrnn.training.data.sentences import read_sentences
 
 EXPECTED = Pairs(["Is it red, or blue?", "猫在哪里？"], ["What colour is it?", "NA"], [1, 0])
@@ -214,3 +215,56 @@ def test_a_first_row_that_may_be_a_header_is_asked_about(read, caplog):
 def test_single_sentences(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert read_sentences(tmp_path / name, Columns(), None).texts == ["Hi, team", "Well, no"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "count"),
+    [
+        ("How do I pay?,Where is it?\nQuestion,Refund\nWhy not?,How so?\n", {}, 3),
+        (
+            "Why?,How?,other\nReset it,Do it,duplicate\nWho?,What?,other\n",
+            {"positive": "duplicate"},
+            3,
+        ),
+        ('s1,s2,label\n"my screen,b,1\nc,d,0\nit is 27",e,1\nf,g,0\n', {}, 4),
+        ("Ticket No.,Old subject,New subject\n1,Why?,How?\n2,Who?,What?\n", {}, 2),
+        ("Old,New,Duplicate?\nWhy?,How?,1\n", {"label": "Duplicate?"}, 1),
+        ("source,target,label\nWhy?,How?,1\n", {"label": None}, 1),
+        ('s1,s2,log\na,b,"' + "x," * 99_000 + '"\n', {}, 1),
+    ],
+    ids=range(7),
+)
+def test_no_row_is_lost_or_gained(read, text, options, count):
+    assert len(read(text, Columns(**options), labelled=bool(options))) == count
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Hi, I lost it", "First, my card broke", "Question, how do I pay?"],
+        ["你好,我的订单在哪里", "请问,怎么退款"],
+        ["It cost 1,200", "I paid 3,400"],
+        ['{"error": 500} shows up', "[[1]] card lost"],
+        ["[[1]] card lost", "Question", "Refund"],
+    ],
+)
+def test_a_plain_list_stays_whole(tmp_path, lines):
+    (tmp_path / "list.txt").write_text("\n".join(lines), "utf-8")
+    assert read_sentences(tmp_path / "list.txt", Columns(), None).texts == lines
+
+
+def test_a_table_of_tickets_is_not_taken_for_pairs(tmp_path):
+    path = tmp_path / "tickets.csv"
+    path.write_text(
+        "id,subject,kind,is_duplicate\n1,Why?,Task,0\n2,Refund,Question,1\n3,Why?,Task,1\n"
+    )
+    with pytest.raises(InputError, match="--text"):
+        read_sentences(path, Columns(), None)
+    assert read_sentences(path, Columns(), "subject").texts == ["Why?", "Refund", "Why?"]
+
+
+@pytest.mark.parametrize("orient", ["index", "columns"])
+def test_json_with_ids_for_an_index(tmp_path, orient):
+    FRAME.set_axis(["T-1", "T-2"]).to_json(tmp_path / "pairs.json", orient=orient)
+    pairs, layout, used = find_pairs(tmp_path / "pairs.json", Columns(), True)
+    assert pairs == EXPECTED and layout.others(used) == [("index", ["T-1", "T-2"])]

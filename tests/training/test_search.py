@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import pandas as pd
 import pytest
 import torch
 
@@ -78,6 +79,8 @@ def test_refusals(run, monkeypatch):
         Matcher(STORED / "esim").search(["cat"], ["dog"])
     with pytest.raises(InputError, match="single string"):
         Matcher(run).search("cat", ["dog"])
+    with pytest.raises(InputError, match="single column"):
+        Matcher(run).duplicates(pd.DataFrame({"text": ["cat"]}))
     monkeypatch.setattr(search, "MAX_HITS", 5)
     with pytest.raises(InputError, match="over 5 pairs match"):
         Matcher(run).duplicates(["cat"] * 5)

@@ -19,7 +19,8 @@ from fastrnn.training.settings import Columns
 # By decimal mark. The other mark may part the thousands.
 _NUMBERS = {
     mark: re.compile(
-        rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d\d?)?",
+        rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} \xa0\u202f]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"(e(-\d+|\+?[12]?\d\d?))?|nan",
         re.IGNORECASE,
     )
     for mark, other in (".,", ",.")
@@ -61,7 +62,7 @@ def read_columns(
 
     columns: dict[str, list[Any]] = {name: cells(name) for name in names}
     mark = _decimal_mark(table, rows, {name: columns[name] for name in numbers}, decimal)
-    plain = str.maketrans({".": "", ",": "", " ": "", mark: "."})
+    plain = str.maketrans({**dict.fromkeys("., \xa0\u202f", ""), mark: "."})
     return columns | {n: [float(c.translate(plain) or "nan") for c in columns[n]] for n in numbers}
 
 

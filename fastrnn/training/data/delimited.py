@@ -14,6 +14,8 @@ _SEPARATORS = "\t;|,"  # of equals the first wins, since sentences are likelier 
 _SAMPLE_LINES = 1000
 _LINES_IN_A_DAMAGED_ROW = 100
 
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # only used cells have a limit
+
 
 def split_lines(text: str) -> list[str]:
     """Keep the line ends. A quoted one becomes "\\n" only if the whole file is from Windows."""
@@ -27,11 +29,18 @@ def records(lines: list[str], separator: str) -> list[Record]:
     width = _dialect(lines, separator)[1]
     with suppress(csv.Error):
         found = list(_standard(lines, separator))
-        # Two stray quotes can pass for one cell. But no real cell holds whole rows of tabs.
-        tabs = (line.count("\t") + 1 for line in lines if line.strip())
-        if separator != "\t" or width < 3 or any(count != width for count in tabs):
+        if len(found) == len(lines) or not _all_whole_rows(lines, separator, width):
             return found
     return list(_forgiving(lines, separator, width))
+
+
+def _all_whole_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Two stray quotes can pass for one cell. But no real cell holds whole labelled rows."""
+    rows = [line.split(separator) for line in lines if line.strip()]
+    if width < 3 or any(len(row) != width for row in rows):
+        return False
+    columns = ({cell.rstrip() for cell in column[1:]} for column in zip(*rows, strict=True))
+    return separator == "\t" or any(cells == {"0", "1"} for cells in columns)
 
 
 def find_separator(lines: list[str]) -> str:

@@ -24,7 +24,7 @@ NAMES = {
 }
 _ID = re.compile(r"(?i:(.*[\W_])?q?id[sx]?\d?|index|uuid|unnamed: \d+)|.*[a-z]I[dD]")
 _FLAG = re.compile(r"(?:(1)|0)(?:[.,]0+)?(?:e\+0+)?|(true|yes)|false|no", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+\d.,\s]*\d[-+\d.,\s]*|[\d.]+e[-+]\d+", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+.,\s]*\d[-+\d.,\s/:TZ]*|-?[\d.]+[eE][-+]\d+")  # or a date
 _WORD = r"[^\s?!,;\u3000-\u9fff\uff00-\uffef]{1,30}"
 _HEADING = re.compile(rf"(?!.*\.$){_WORD}( {_WORD}){{0,2}}|[\u4e00-\u9fff]{{1,4}}\w?|")
 
@@ -50,6 +50,8 @@ class Layout:
             return cls(table, table.keys or [], rows, None)
         start, headed = _find_header(table, options, given)
         first = rows[start]
+        if start:
+            log.info(f"{table.name}: skipped the title above row {first.line}")
         if not headed:
             return cls(table, [""] * len(first.cells), rows[start:], first)
         return cls(table, first.cells, [r for r in rows[start:] if r.cells != first.cells], first)
@@ -66,7 +68,7 @@ class Layout:
     def others(self, used: list[int]) -> list[tuple[str, list[str]]]:
         """Return the name and the cells of each column that is not in `used`."""
         columns = [
-            (name or f"column_{c + 1}", ["".join(row.cells[c : c + 1]) for row in self.rows])
+            (name or f"column_{c + 1}", [(row.cells[c:] or [""])[0] for row in self.rows])
             for c, name in enumerate(self.names)
             if c not in used
         ]
@@ -83,6 +85,8 @@ class Layout:
 
         for role in [role for role in wanted if role not in chosen]:
             named = [c for c in free() if NAMES[role].fullmatch(cell_key(self.names[c]))]
+            if role == "label" and len(named) > 1:
+                named = [c for c in named if self._kind(c, positive) == "flag"]
             if len(named) == 1:
                 chosen[role] = named[0]
         index = any(self.names) and not self.names[0]  # as pandas and R write it
@@ -111,7 +115,10 @@ class Layout:
     def announce(self, roles: list[str], columns: list[int]) -> None:
         shown = (repr(self.names[c][:40]) if self.names[c] else f"column {c + 1}" for c in columns)
         choices = ", ".join(f"{role} is {name}" for role, name in zip(roles, shown, strict=True))
-        log.info(f"{self.table.name}: {choices}{'' if any(self.names) else '; no header'}")
+        notes = ["no header"] * (not any(self.names))
+        if self.table.encoding.lower() not in ("ascii", "utf-8", "utf-8-sig"):
+            notes.append(f"read as {self.table.encoding}")
+        log.info(f"{self.table.name}: {'; '.join([choices, *notes])}")
 
     def _given(self, role: str, name: str | int) -> int:
         name, keys = str(name), list(map(cell_key, self.names))
@@ -138,7 +145,7 @@ def _kind(cells: list[str], positive: str | None) -> str:
     if not cells:
         return "empty"
     if 2 * sum(key in ("0", "1") for key in keys) > len(keys) or (
-        positive is not None and label_key(positive) in keys and len(set(keys)) <= 3
+        positive is not None and label_key(str(positive)) in keys and len(set(keys)) <= 3
     ):
         return "flag"
     if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells):
@@ -148,49 +155,43 @@ def _kind(cells: list[str], positive: str | None) -> str:
 
 def _find_header(table: Table, options: Columns, given: list[str | None]) -> tuple[int, bool]:
     """Return the first row under any titles, and whether it is a header."""
-    rows = table.rows[:1000]
+    rows, positive = table.rows[:1000], options.positive
     keys = {cell_key(name) for name in map(str, filter(None, given)) if not name.isdecimal()}
-    widths = sorted(len(row.cells) for row in rows)
-    filled = sorted(sum(map(bool, row.cells)) for row in rows)
-    width, usual = widths[len(rows) // 2], filled[len(rows) // 2]
-    for index, row in enumerate(rows[: TITLE_ROWS * (options.header is not False)]):
-        count = sum(map(bool, row.cells))
-        if count > 2 and any(map(_FLAG.fullmatch, row.cells)):
-            break
-        known = sum(
-            key in keys or any(name.fullmatch(key) for name in NAMES.values())
-            for key in map(cell_key, row.cells)
-        )
-        if known > 1 or (known and count >= min(usual, 3) and _could_be_header(row)):
-            return index, True
+    width = sorted(len(row.cells) for row in rows)[len(rows) // 2]
+    usual = sorted(sum(map(bool, row.cells)) for row in rows)[len(rows) // 2]
+
+    def roles(row: Row) -> set[str]:
+        found = set(map(cell_key, row.cells)) - {cell_key(str(positive))}
+        return found & keys | {role for role in NAMES if any(map(NAMES[role].fullmatch, found))}
 
     def is_title(row: Row) -> bool:
         return len(row.cells) < min(width, 2) or (usual > 2 and sum(map(bool, row.cells)) < 2)
 
+    # Only names that leave no doubt may stand below a row that could be data.
+    for index, row in enumerate(rows[: TITLE_ROWS * (options.header is not False)]):
+        if sum(map(bool, row.cells)) > 2 and any(map(_FLAG.fullmatch, row.cells)):
+            break
+        if roles(row) >= {"text_a", "text_b"} or (len(keys) > 1 and roles(row) >= keys):
+            return index, True
     first, *body = dropwhile(is_title, rows)
-    start = rows.index(first)
+    start, body = rows.index(first), [row for row in body if row.cells != first.cells]
     if options.header is not None:
         return start, options.header
     numbered = first.cells[not first.cells[0] :]
-    if len(numbered) > 1 and numbered == [str(i) for i in range(len(numbered))]:
-        return start, True  # what pandas calls columns without names
+    if numbered == [str(i) for i in range(len(numbered))] or roles(first) & keys:
+        return start, True  # the former is what pandas calls columns without names
     # Numbers and labels show whether the first row is like the rest.
+    typed = False
     for column, cell in enumerate(first.cells):
         below = [row.cells[column] for row in body if row.cells[column:]]
-        own = _kind([cell], options.positive)
-        if own in ("flag", "number", "fraction") or (options.positive and cell in below[:100]):
+        if _kind([cell], positive) not in ("text", "empty") or (positive and cell in below[:100]):
             return start, False
-    kinds = {
-        _kind([r.cells[c] for r in body if r.cells[c:]], options.positive) for c in range(width)
-    }
-    if not _could_be_header(first) and (all(first.cells) or usual > 2):
-        return start, False
-    if _could_be_header(first) and kinds - {"text", "empty"}:
+        typed |= bool(cell or not column) and _kind(below, positive) not in ("text", "empty")
+    headings = [bool(_HEADING.fullmatch(cell)) for cell in first.cells]
+    if (typed and 2 * sum(headings) > len(headings)) or (all(headings) and roles(first)):
         return start, True
-    raise table.error(
-        first, f"is {show_cells(first.cells)} a header? Say so with --header or --no-header"
-    )
-
-
-def _could_be_header(row: Row) -> bool:
-    return all(map(_HEADING.fullmatch, row.cells))
+    doubtful = typed or all(headings) or (not all(first.cells) and usual <= 2)
+    if doubtful and table.from_file:
+        shown = show_cells(first.cells)
+        raise table.error(first, f"is {shown} a header? Say so with --header or --no-header")
+    return start, False

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,10 @@ from fastrnn.training.settings import Columns
 def as_list(values: Any) -> list[Any]:
     if isinstance(values, str):
         raise InputError(f"expected a list, not the single string {values[:40]!r}")
+    if isinstance(values, Mapping) or getattr(values, "ndim", 1) != 1:
+        raise InputError(
+            f"expected a list or a single column, not a {type(values).__name__} of them"
+        )
     return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
@@ -100,7 +104,7 @@ def _labels(layout: Layout, column: int, positive: str | None) -> list[int]:
         same, allowed = "1", ["1", "0"]
         problem = "is not 0 or 1; if the labels are words, name the one for a match with --positive"
     else:
-        same = label_key(positive.strip())
+        same = label_key(str(positive).strip())
         if same not in values:
             found = f"no label is {positive!r}, the value of --positive; found {show_cells(values)}"
             raise layout.table.error(None, found)

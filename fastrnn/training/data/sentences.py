@@ -6,9 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fastrnn.errors import InputError
-from fastrnn.training.data.layout import NAMES, Layout
+from fastrnn.training.data.layout import NAMES, Layout, label_key
 from fastrnn.training.data.table import Row, Table, TableSource, cell_key, read_table
 from fastrnn.training.settings import Columns
+
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.gz)?$", re.IGNORECASE)
 
 
 class Sentences(NamedTuple):
@@ -25,18 +27,16 @@ def read_sentences(source: TableSource, options: Columns, column: str | None) ->
     layout = Layout.of(table, options, [column, options.text_a, options.text_b])
     if not layout.rows:
         raise table.error(None, "no sentences")
-    try:
-        roles, chosen = ["text"], layout.choose({"text": column})
-    except InputError:
-        pair = {"text_a": options.text_a, "text_b": options.text_b}
-        # Two columns of text that are not named as a pair, and have no label, may be anything.
-        named = any(NAMES["text_a"].fullmatch(cell_key(name)) for name in layout.names)
-        chosen = []
-        with suppress(InputError):
-            chosen = layout.choose(pair if named else {**pair, "label": None})[:2]
-        if column or not chosen:
-            raise
-        roles = list(pair)
+    pair = {"text_a": options.text_a, "text_b": options.text_b}
+    named = any(NAMES["text_a"].fullmatch(cell_key(name)) for name in layout.names)
+    chosen: list[int] = []
+    if not column and (named or any(pair.values())):
+        chosen = layout.choose(pair)
+    elif not column and not any(layout.names):
+        with suppress(InputError):  # without names, only a label shows that it holds pairs
+            chosen = layout.choose({**pair, "label": None})[:2]
+    roles = list(pair) if chosen else ["text"]
+    chosen = chosen or layout.choose({"text": column})
     columns = [layout.texts(c) for c in chosen]
     layout.announce(roles, chosen)
     if len(chosen) == 2:
@@ -55,29 +55,25 @@ def _is_tabular(table: Table, column: str | None) -> bool:
     width = widths[len(widths) // 2]
     if width == 1:
         return False
-    keys = {
-        cell_key(cell) for row in table.rows[:20] if len(row.cells) == width for cell in row.cells
-    }
-    if (
-        column
-        or table.separator == "\t"
-        or any(n.fullmatch(k) for n in NAMES.values() for k in keys)
-    ):
+    full = [row.cells for row in table.rows if len(row.cells) == width]
+    keys = list(map(cell_key, full[0]))
+    named = any(name.fullmatch(key) for name in NAMES.values() for key in keys)
+    labelled = any({*map(label_key, cells[1:])} == {"0", "1"} for cells in zip(*full, strict=True))
+    if column or table.separator == "\t" or labelled:
         return True
-    # In a sentence a space follows a comma.
-    spaced = sum(f"{table.separator} " in line for line in table.lines or ())
-    regular = widths.count(width) >= 0.9 * len(widths)
-    return regular and (".csv" in table.name.lower() or 2 * spaced < len(widths))
+    if _TABLE_NAME.search(table.name):
+        return named or len(full) >= 0.9 * len(widths)
+    return named and not any(" " in cell for cell in full[0])
 
 
 def _as_lines(table: Table, options: Columns) -> tuple[Table, Columns]:
     lines = table.lines or []
     rows = [Row(number, [line.strip()]) for number, line in enumerate(lines, 1)]
-    if re.search(r"\.[ct]sv(\.gz)?$", table.name, re.IGNORECASE):  # a column, which may be quoted
+    if _TABLE_NAME.search(table.name):  # a column, which may be quoted
         with suppress(csv.Error):
             reader = csv.reader(lines, delimiter="\x1f", strict=True)
             rows = [Row(reader.line_num, ["".join(cells).strip()]) for cells in reader]
     elif options.header is None:
         named = lines and NAMES["text"].fullmatch(cell_key(lines[0]))
         options = options._replace(header=bool(named))
-    return Table(table.name, [row for row in rows if row.cells[0]]), options
+    return table._replace(rows=[row for row in rows if row.cells[0]]), options

@@ -5,13 +5,12 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
-import chardet
 import numpy as np
 import pandas as pd
 
@@ -31,7 +30,13 @@ _ENCODINGS = (
 TableSource = str | PathLike[str] | Iterable[Any]  # the last is what pandas.DataFrame takes
 
 
-class NotText(str):
+class Typed(str):
+    """A cell whose format gave it a type, as text."""
+
+    value: Any = None
+
+
+class NotText(Typed):
     """A cell that may be passed on, but is no sentence or label: an object, a list, or absent."""
 
 
@@ -46,6 +51,8 @@ class Table(NamedTuple):
     keys: list[str] | None = None  # the header, where the format keeps it apart
     separator: str = ""
     lines: list[str] | None = None  # of delimited text
+    encoding: str = "utf-8"
+    from_file: bool = True
 
     def error(self, row: Row | None, problem: str) -> InputError:
         return InputError(f"{self.name}{f', row {row.line}' if row else ''}: {problem}")
@@ -82,7 +89,7 @@ def read_table(source: TableSource, options: Columns) -> Table:
             frame = pd.DataFrame(source)
         except (TypeError, ValueError) as error:
             raise InputError(f"expected a file, a DataFrame or arrays: {error}") from error
-        return _of_frame("the table", frame)
+        return _of_frame("the table", frame)._replace(from_file=False)
     path = Path(source)
     try:
         return _of_file(path, options)
@@ -100,16 +107,26 @@ def _of_file(path: Path, options: Columns) -> Table:
     _require_size(path, len(data))
     if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
         return _of_frame(str(path), pd.read_parquet(io.BytesIO(data)))
+    if path.suffix.lower() in (".bz2", ".xz", ".zst", ".7z"):
+        raise InputError(f"{path}: unpack it first; of archives, only .gz is read")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return _of_workbook(path, data, options.sheet)
+    import chardet
+
     guess = chardet.detect(data, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS)
-    text = data.decode(options.encoding or guess["encoding"] or "utf-8").removeprefix("\ufeff")
-    suffixes = "".join(path.suffixes[-2:]).lower()
-    if "json" in suffixes or re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[\s*["\d]', text):
-        return _of_json(path, text, "jsonl" in suffixes or "ndjson" in suffixes)
+    encoding = options.encoding or guess["encoding"] or "utf-8"
+    text = data.decode(encoding).removeprefix("\ufeff")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if "json" in suffix or re.match(r"\s*[\[{]", text):
+        try:
+            return _of_json(path, text, suffix in (".jsonl", ".ndjson"))._replace(encoding=encoding)
+        except InputError:
+            if "json" in suffix or re.match(r'\s*(\[\s*)?\{\s*".*[},][ \r]*$', text, re.MULTILINE):
+                raise
     lines = delimited.split_lines(text)
     separator = delimited.find_separator(lines)
-    return Table(str(path), _rows(delimited.records(lines, separator)), None, separator, lines)
+    rows = _rows(delimited.records(lines, separator))
+    return Table(str(path), rows, None, separator, lines, encoding)
 
 
 def _require_size(path: Path, size: int) -> None:
@@ -118,11 +135,11 @@ def _require_size(path: Path, size: int) -> None:
 
 
 def _of_frame(name: str, frame: pd.DataFrame) -> Table:
-    if any(frame.index.names):
+    if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
         frame = frame.reset_index(allow_duplicates=True)
     keys = None if isinstance(frame.columns, pd.RangeIndex) else list(map(_text, frame.columns))
     rows = _rows(enumerate(frame.itertuples(index=False, name=None), 1))
-    return Table(name, rows, keys or [""] * frame.shape[1])
+    return Table(name, rows, keys)
 
 
 def _of_workbook(path: Path, data: bytes, sheet: str | None) -> Table:
@@ -134,8 +151,8 @@ def _of_workbook(path: Path, data: bytes, sheet: str | None) -> Table:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         filled = [name for name in book.sheet_names if book.get_sheet_by_name(name).height]
     except CalamineError as error:
-        raise InputError(f"{path}: not a workbook that can be read: {error}") from error
-    chosen = [name for name in filled if sheet is None or name.casefold() == sheet.casefold()]
+        raise InputError(f"{path}: not a workbook; unpack an archive first ({error})") from error
+    chosen = [name for name in filled if sheet is None or name.casefold() == str(sheet).casefold()]
     if filled and len(chosen) != 1:
         raise InputError(f"{path}: choose one of the sheets {show_cells(filled)} with --sheet")
     cells = book.get_sheet_by_name(chosen[0]).to_python(skip_empty_area=False) if filled else []
@@ -172,15 +189,25 @@ def _of_document(name: str, content: Any) -> Table:
             content = [
                 dict(zip(keys, row, strict=True)) if keys else row for row in content["data"]
             ]
-        elif kinds == {dict} and not all(map(str.isdecimal, content)) or kinds == {list}:
-            index = dict.fromkeys(k for column in content.values() for k in _by_row(column))
-            columns = {key: _by_row(column) for key, column in content.items()}
-            content = [{key: c[i] for key, c in columns.items() if i in c} for i in index]
-        else:
-            content = list(content.values()) if kinds == {dict} else [content]
+        elif kinds in ({dict}, {list}):
+            outer = {key: _by_row(inner) for key, inner in content.items()}
+            inner = dict.fromkeys(key for entry in outer.values() for key in entry)
+            if _holds_columns(outer, inner):
+                outer = {i: {key: c[i] for key, c in outer.items() if i in c} for i in inner}
+            content = [
+                row if str(i).isdecimal() else {"index": i, **row} for i, row in outer.items()
+            ]
     return _of_records(
         name, list(enumerate(content if isinstance(content, list) else [content], 1))
     )
+
+
+def _holds_columns(outer: dict[str, dict[Any, Any]], inner: Collection[Any]) -> bool:
+    """Rows are numbered, or mix text with numbers, or else outnumber the columns."""
+    if all(str(key).isdecimal() for key in inner):
+        return True
+    mixed = ({type(v) for v in entry.values()} >= {str, int} for entry in outer.values())
+    return not (all(map(str.isdecimal, outer)) or all(mixed) or len(outer) > len(inner) > 2)
 
 
 def _by_row(column: Any) -> dict[Any, Any]:
@@ -205,12 +232,15 @@ def _rows(records: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, NotText):
+    if isinstance(value, Typed):
         return value
     if isinstance(value, str):  # JSON can spell half an emoji, which no tokenizer takes
         return (value if value.isascii() else value.encode(errors="replace").decode()).strip()
     if isinstance(value, dict | list | tuple | np.ndarray | bytes):
-        return NotText(json.dumps(value, default=str))
-    if pd.isna(value):
-        return ""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        cell: Typed = NotText(json.dumps(value, ensure_ascii=False, default=str))
+    elif pd.isna(value):
+        return Typed()
+    else:
+        cell = Typed(int(value) if isinstance(value, float) and value.is_integer() else value)
+    cell.value = value
+    return cell

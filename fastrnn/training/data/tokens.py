@@ -102,7 +102,7 @@ def tokenize(items: Pairs | list[str], tokenizer: Tokenizer, limit: int) -> Toke
     texts = [*items.text_a, *items.text_b] if isinstance(items, Pairs) else items
     ids, lengths, unknown, truncated = [np.zeros(0, np.int32)], list[int](), list[int](), 0
     for start in range(0, len(texts), _CHUNK):
-        chunk = texts[start : start + _CHUNK]
+        chunk = [text.encode(errors="replace").decode() for text in texts[start : start + _CHUNK]]
         # One token of slack shows which sentences do not fit.
         encoded = encode(chunk, limit + 1)
         if long := [i for i, tokens in enumerate(encoded) if len(tokens) > limit]:

@@ -44,13 +44,19 @@ class RunFolder(Folder):
         self.metrics = self.path / "metrics.csv"
         self.plots = self.path / "plots"
 
-    def contents(self, listed: Iterable[str] = ()) -> list[Path]:
-        """Return those of a run's files that exist, the manifest apart. `listed` adds assets."""
-        required = (name for recipe in RECIPES.values() for name in recipe.required)
+    def contents(self, assets: Iterable[str] = ()) -> list[Path]:
+        """Return those of a run's files that exist, the manifest apart."""
         paths = [self.checkpoint, self.weights, self.metrics]
-        paths += (self.assets / Path(name).name for name in {*listed, *required, *_TOKENIZER_FILES})
+        paths += (self.assets / Path(name).name for name in assets)
         paths += (self.plots / f"{name}.png" for name in plots.PLOTS)
         return [path for path in paths if path.is_file()]
+
+    def _own_assets(self) -> list[str]:
+        if not self.manifest.exists():
+            return []
+        manifest = self.read_manifest()
+        unlisted = manifest["format_version"] == 1 and manifest["settings"].encoder
+        return [*manifest["assets"], *(_TOKENIZER_FILES if unlisted else ())]
 
     def read_manifest(self) -> dict[str, Any]:
         if not self.manifest.is_file():
@@ -63,18 +69,22 @@ class RunFolder(Folder):
 
     def write_manifest(self, manifest: dict[str, Any]) -> None:
         content = {**manifest, "settings": asdict(manifest["settings"])}
+        if manifest.get("format_version") == 1:
+            content["assets"] = sorted(
+                p.name for p in self.contents(self._own_assets()) if p.parent == self.assets
+            )
         self.write_json(self.manifest, FORMAT_VERSION, content | {"format_version": FORMAT_VERSION})
 
     def digest(self) -> str:
         """Tell this finished run from any other."""
-        with self.reading(self.path):
+        with self.reading(self.metrics):
             return hashlib.sha256(
                 self.manifest.read_bytes() + self.metrics.read_bytes()
             ).hexdigest()
 
     def clear(self) -> None:
         """Delete the run. Files that are no part of one are left alone."""
-        for path in self.contents(self.read_manifest()["assets"] if self.manifest.exists() else ()):
+        for path in self.contents(self._own_assets()):
             path.unlink()
         self.manifest.unlink(missing_ok=True)
 
@@ -83,6 +93,11 @@ class RunFolder(Folder):
         with TemporaryDirectory() as staging:
             RECIPES[manifest["settings"].model].save(model, tokenizer, Path(staging))
             files = sorted(Path(staging).iterdir())
+            for name in sorted({file.name for file in files} - {*self._own_assets()}):
+                if (self.assets / name).exists():
+                    raise InputError(
+                        f"{self.assets / name} is not from a run; choose another --out"
+                    )
             self.clear()
             self.write_manifest({**manifest, "assets": [file.name for file in files]})
             for file in files:

@@ -173,7 +173,8 @@ class Loop:
         by = (
             "accuracy" if "dev_average_precision" not in self.at.history[0] else "average_precision"
         )
-        improved = scores[by] > self.at.best.get(by, -1.0)
+        # Dev pairs of one label cannot rank the epochs, so the last is kept.
+        improved = scores[by] > self.at.best.get(by, -1.0) or len(set(labels)) < 2
         if improved:
             self.at.best = {"epoch": epoch, **scores}
         if self.leads:

@@ -1,7 +1,7 @@
 """Use a trained model: score pairs, search, and find duplicates."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple
@@ -60,13 +60,13 @@ class Matcher:
         self, pairs: Pairs | pd.DataFrame | Iterable[tuple[str, str]], *, attention: bool = False
     ) -> list[Prediction]:
         """Score pairs of sentences, and keep their order."""
-        if isinstance(pairs, pd.DataFrame):
-            count, pairs = len(pairs), read_pairs(pairs, labelled=False)
+        if isinstance(pairs, pd.DataFrame | Mapping):
+            count, pairs = len(pd.DataFrame(pairs)), read_pairs(pairs, labelled=False)
             if len(pairs) != count:
                 raise InputError("the DataFrame has empty rows; drop them")
         elif not isinstance(pairs, Pairs):
             rows = list(pairs)
-            if any(isinstance(row, str) or len(row) != 2 for row in rows):
+            if any(isinstance(row, str | Mapping) or len(row) != 2 for row in rows):
                 raise InputError("expected a list of (sentence, sentence) pairs")
             pairs = Pairs([row[0] for row in rows], [row[1] for row in rows])
         tokens = self._tokenize(pairs)

@@ -42,8 +42,7 @@ def nearest(
             places = best.long()
             for left, logits in _tiles(head, queries, corpus, top, 0):
                 values, columns = logits.topk(min(k, logits.shape[1]))
-                columns, order = columns.sort()  # so that of equals the earlier comes first
-                best = torch.cat([best, values.gather(1, order)], 1)
+                best = torch.cat([best, values], 1)
                 best, order = (t[:, :k] for t in best.sort(descending=True, stable=True))
                 places = torch.cat([places, columns + left], 1).gather(1, order)
             yield from zip(places.tolist(), best.double().sigmoid().tolist(), strict=True)

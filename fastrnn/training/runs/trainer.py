@@ -22,6 +22,8 @@ from fastrnn.training.settings import CHECKPOINT_SECONDS, Columns, Settings, opt
 
 log = logging.getLogger(__name__)
 
+_FEW = 10
+
 
 def train(
     train: Source,
@@ -133,6 +135,11 @@ def _describe(loop: Loop) -> None:
     step = loop.step
     for name, (tokens, *_) in (("train", loop.train), ("dev", loop.dev)):
         log.info(f"{name}: {len(tokens):,} pairs; {tokens.truncation()}")
+    if (rarer := np.bincount(loop.dev.labels.astype(int), minlength=2).min()) < _FEW:
+        log.warning(
+            f"dev has only {rarer} pairs of one label, too few to choose an epoch and a threshold "
+            "well; give --dev, or a larger --holdout"
+        )
     packed = loop.train.tokens.batch(np.arange(1), step.model, step.device).packing is not None
     facts = [
         step.device.type + (f" x {step.world}" if step.world > 1 else ""),
