@@ -1,9 +1,3 @@
-# sm_90a runs on Hopper alone, so newer cards compile the PTX.
-set(architectures
-    -gencode=arch=compute_80,code=sm_80
-    -gencode=arch=compute_90a,code=sm_90a
-    -gencode=arch=compute_80,code=compute_80)
-
 # enable_language ends the whole build if nvcc is unfit, so first try it on what the kernels need.
 set(probe ${CMAKE_CURRENT_BINARY_DIR}/probe.cu)
 file(WRITE ${probe} "#include <hardware.h>\n#include <algorithm>\nint main() { return cudaFree(0); }\n")
@@ -28,9 +22,16 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
 
+# One PTX serves all but Hopper, and is kept for cards that are newer than this nvcc.
+set(cards sm_80,compute_80)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  string(APPEND cards ,sm_100,sm_120)
+endif()
+set(architectures "-gencode=arch=compute_80,code=[${cards}]" -gencode=arch=compute_90a,code=sm_90a)
+
 # A library of their own keeps the kernels clear of pybind11's flags.
 add_library(cuda_kernels STATIC recurrence/forward.cu recurrence/backward.cu recurrence/prepare.cu
-                                pooling.cu manhattan.cu)
+                                recurrence/direct.cu pooling.cu manhattan.cu)
 target_include_directories(cuda_kernels PRIVATE device)
 target_compile_options(cuda_kernels PRIVATE ${architectures} -Xfatbin=-compress-all)
 set_target_properties(cuda_kernels PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)

@@ -6,6 +6,9 @@ namespace {
 namespace py = pybind11;
 using namespace fastrnn::cuda;
 
+struct BeforeForward : ScanForward {};
+void run(const BeforeForward& job) { prepare(job, false); }
+
 template <class Job>
 void call(const py::tuple& fields) {
   const Job job = fastrnn::unpack<Job>(fields);
@@ -17,10 +20,12 @@ void call(const py::tuple& fields) {
 
 PYBIND11_MODULE(_cuda, module) {
   module.attr("CELLS") = fastrnn::cell_indices();
-  module.def("limits", [](int64_t device) {
-    const Limits found = limits(device);
+  module.def("limits", [](int64_t device, uintptr_t stream) {
+    const Limits found = limits({device, reinterpret_cast<void*>(stream)});
     return py::make_tuple(found.resident_blocks, found.shared_bytes);
   });
+  module.def("prepare_forward", call<BeforeForward>);
+  module.def("direct_forward", call<DirectStep>);
   module.def("scan_forward", call<ScanForward>);
   module.def("scan_backward", call<ScanBackward>);
   module.def("pooling_forward", call<PoolingForward>);

@@ -19,6 +19,11 @@ struct alignas(sizeof(T) * N) Pack {
 };
 using Words = Pack<uint32_t, 4>;
 
+// A word and the round in which it was sent, which move in one access.
+struct alignas(8) Tagged {
+  uint32_t word, tag;
+};
+
 // Every kernel runs blocks of this size, which leaves each thread 168 registers.
 constexpr int kWarps = 12, kThreads = 32 * kWarps;
 

@@ -30,14 +30,18 @@ FASTRNN_INLINE Pack<T, V> load(const void* array, int64_t i) {
   return *reinterpret_cast<const Pack<T, V>*>(static_cast<const T*>(array) + i);
 }
 
-// The other way, where there is an array.
-template <class T, int V>
-FASTRNN_INLINE void store(void* array, int64_t i, const float (&values)[V]) {
-  if (!array) return;
+// The other way.
+template <class T, int V, class Index>
+FASTRNN_INLINE void write(void* array, Index i, const float (&values)[V]) {
   Pack<T, V> pack;
 #pragma unroll
   for (int v = 0; v < V; ++v) convert(values[v], pack.at[v]);
   *reinterpret_cast<Pack<T, V>*>(static_cast<T*>(array) + i) = pack;
+}
+
+template <class T, int V>
+FASTRNN_INLINE void store(void* array, int64_t i, const float (&values)[V]) {
+  if (array) write<T>(array, i, values);
 }
 
 template <class T, int V>

@@ -46,6 +46,7 @@ class Call:
     lengths: Tensor | None = None  # int64 (batch,), on the host or on x's device
     options: tuple[str, ...] = ()  # what it asks for that torch has no operator for
     is_layer = False  # whether torch would run it on cuDNN
+    twins: tuple[tuple[int, int], ...] = ()  # arguments whose gradients one GEMM can make
     bfloat16 = False  # whether a float32 call stands for one in bfloat16, and may multiply so
     steps: int
     batch: int

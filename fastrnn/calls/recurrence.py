@@ -12,6 +12,8 @@ from fastrnn.calls.stack import SLOTS, Stack, Weights, with_all_biases
 from fastrnn.cells import CELLS, Cell
 
 _TORCHS_CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_FIRST_WEIGHT = 12  # its position among the arguments
+_TWINS = tuple((i, i + SLOTS) for i in (_FIRST_WEIGHT, _FIRST_WEIGHT + 1))
 
 
 class SavedLayout(NamedTuple):
@@ -71,7 +73,7 @@ class Recurrence(Call):
     )
     results, constants = 4, (8, 12)
     fields: tuple[Any, ...] = ()  # what `problem` last returned
-    first_weight = 12  # its position among the arguments
+    first_weight = _FIRST_WEIGHT
 
     def __init__(
         self,
@@ -98,6 +100,8 @@ class Recurrence(Call):
             *(x, h0, c0, lengths, batch_sizes, resets, input_mask, zone_mask),
             *(cell, batch, zoneout, cell_states, *first, *(weights[1] if weights[1:] else ())),
         )
+        if weights[1:]:
+            self.twins = _TWINS
         shape = tuple(x.shape)
         self.lead, self.input_size = shape[:-1], shape[-1]
         self.is_layer = len(shape) != 2 or batch_sizes is not None

@@ -186,6 +186,8 @@ def drop(failed: Route, error: Exception, told: str = "") -> None:
     """Do without a kernel that failed to launch, or raise if the user forced its route."""
     if failed.forced and "/" not in told:
         raise error
+    if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.synchronize()  # raises if earlier work has failed, which every launch reports
     catalog.dropped[failed.kernel] = str(error)[:300]
     _decided.clear()
     warnings.warn(f"fastrnn dropped {failed.name}: {error}", RuntimeWarning, stacklevel=1)

@@ -125,14 +125,26 @@ class Operator:
         return *(t if t is None else t.to(given.x.dtype) for t in outputs[:-1]), outputs[-1]
 
     def _backward(
-        self, route: Route, given: Call, saved: Any, d_outputs: Tensors, needs: Sequence[bool]
+        self,
+        route: Route,
+        given: Call,
+        saved: Any,
+        d_outputs: Tensors,
+        needs: Sequence[bool],
+        joint: bool = False,
     ) -> Tensors:
+        """With `joint`, gradients may share a buffer, which an operator's results may not."""
         given.check()
         call = self._widened(given) if route.kernel is cpu and given.x.dtype in HALF else given
         grads: list[Any] = [None] * len(needs)
         new = torch.empty_like if call.batch else torch.zeros_like
         for i in compress(range(len(needs)), needs):
             grads[i] = new(call.args[i], memory_format=torch.contiguous_format)
+        for i, j in call.twins if joint and call.batch and route.kernel is not cpu else ():
+            if needs[i] and needs[j] and grads[i].dtype == grads[j].dtype:
+                shape, grads[i], grads[j] = grads[i].shape, None, None
+                both = call.args[i].new_empty(2, *shape)
+                grads[i], grads[j] = both[0], both[1]
         if call.batch:
             seeds = d_outputs if call is given else list(map(reference.wide, d_outputs))
             self._launch("backward", route, call, saved, seeds, grads)
@@ -168,7 +180,8 @@ class Operator:
             route = Route("reference", "the gradient is batched or will be differentiated")
         elif route.kernel is not None and _unobserved((*args, *seeds)):
             try:
-                return None, None, *self._backward(route, self.kind.of(*args), saved, seeds, needs)
+                call = self.kind.of(*args)
+                return None, None, *self._backward(route, call, saved, seeds, needs, joint=True)
             except KernelError as error:
                 dispatch.drop(route, error)
                 route = Route("reference", str(error))

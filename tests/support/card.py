@@ -20,8 +20,9 @@ import json
 import os
 import sys
 import time
-from ctypes import c_int, c_void_p
+from ctypes import c_int, c_longlong, c_void_p
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -44,8 +45,10 @@ CARDS = {
     120: Card("pretend RTX 5090", (12, 0), 170, 101376),
 }
 _LAUNCHES = [
-    f"{op}_{way}" for op in ("scan", "pooling", "manhattan") for way in ("forward", "backward")
+    *(f"{op}_{way}" for op in ("scan", "pooling", "manhattan") for way in ("forward", "backward")),
+    *("prepare_forward", "direct_forward"),
 ]
+_ALGORITHMS = "block", "linked", "grid", "step", "phased"
 _CHILD = child.PROGRAM.replace("from ", f"import {__name__} as card; card.inherit(True); from ")
 
 
@@ -168,9 +171,16 @@ class PretendCard:
                 raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_INITIALIZED from `cublasCreate`")
             return 1
 
+        def gemm_call(function, *args):
+            self.record("gemm")
+            return function(*args) if self.values else 0
+
         def library(name, *args, real=ctypes.CDLL, **options):
             if str(name).startswith("libcublas"):
-                return SimpleNamespace(cublasGemmEx=_GEMM(_cublas if self.values else lambda *_: 0))
+                return SimpleNamespace(
+                    cublasGemmEx=_GEMM(partial(gemm_call, _cublas)),
+                    cublasGemmStridedBatchedEx=_BATCHED(partial(gemm_call, _cublas_batched)),
+                )
             return real(name, *args, **options)
 
         patch.setattr(catalog, "card", lambda device: CARDS[self.architecture])
@@ -245,13 +255,13 @@ class PretendCard:
         def launcher(name):
             def launch(fields):
                 self.record("launch", name)
-                kernel = ("block", "grid", "step", "phased")[fields[46]] if "scan" in name else name
+                kernel = _ALGORITHMS[fields[50]] if name.startswith(("scan", "prepare")) else name
                 fault = self.faulty.get(kernel.removesuffix("_forward"))
                 if fault == "raise":
                     raise RuntimeError("fastrnn: CUDA error: too many resources for launch")
                 if fault == "refused":
                     raise RuntimeError("fastrnn: CUDA error: too many blocks in cooperative launch")
-                if fault == "wrong when long" and fields[11] > 3:
+                if fault == "wrong when long" and fields[12] > 3:
                     fault = "wrong"
                 if fault == "crash":
                     ctypes.string_at(0)
@@ -265,7 +275,7 @@ class PretendCard:
         module = ModuleType("fastrnn._cuda")
         blocks = 4 if self.cuda == "host" else limits.processors
         module.limits, module.CELLS = (
-            lambda index: (blocks, limits.shared_bytes),
+            lambda index, stream: (blocks, limits.shared_bytes),
             native.load("cpu").cells,
         )
         vars(module).update({name: launcher(name) for name in _LAUNCHES})
@@ -319,7 +329,7 @@ class PretendCard:
             if self.faulty.get(route.partition("/")[2]) == "crash when timed":
                 ctypes.string_at(0)
             ours = self.ours if made.batch < self.slower_from else 2
-            later = route.endswith(("grid", "step", "wide")) + route.endswith("step")
+            later = route.endswith(("linked", "grid", "step", "wide")) + route.endswith("step")
             return 1e-3 * (1 if route == "torch" else ours + later / 1000)
 
         patch.setattr(sample, "Inputs", inputs)
@@ -361,6 +371,23 @@ _MATRIX = c_void_p, c_int, c_int
 _GEMM = ctypes.CFUNCTYPE(
     c_int, c_void_p, *[c_int] * 5, c_void_p, *_MATRIX * 2, c_void_p, *_MATRIX, c_int, c_int
 )
+_STRIDED = *_MATRIX, c_longlong
+_BATCHED = ctypes.CFUNCTYPE(
+    c_int, c_void_p, *[c_int] * 5, c_void_p, *_STRIDED * 2, c_void_p, *_STRIDED, *[c_int] * 3
+)
+
+
+def _cublas_batched(*args):
+    """The same for each of a batch, whose matrices lie a stride of elements apart."""
+
+    def matrix(first, i):
+        address, kind, ld, stride = args[first : first + 4]
+        return address + i * stride * (2 if kind else 4), kind, ld
+
+    return max(
+        _cublas(*args[:7], *matrix(7, i), *matrix(11, i), args[15], *matrix(16, i), *args[21:])
+        for i in range(args[20])
+    )
 
 
 def _cublas(handle, transa, transb, m, n, k, alpha, a, a_type, lda, b, b_type, ldb, *rest):

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <atomic>
 #include <stdexcept>
 #include <string>
 
@@ -30,33 +31,72 @@ FASTRNN_INLINE int afresh(int x) {
   return x;
 }
 
-// Ends the launch with an error, which the next call into CUDA reports.
-FASTRNN_INLINE void fail() { __trap(); }
+template <class T>
+FASTRNN_INLINE T* afresh(T* x) {
+  asm volatile("" : "+l"(x));
+  return x;
+}
 
-// How often to look at a counter before giving up. A look is a trip to L2, so this is seconds.
-constexpr uint32_t kMostLooks = 1u << 25;
+// Returns an address in shared memory that the assembler cannot work out again at each use, as it
+// likes to. A whole warp calls it.
+template <class T>
+FASTRNN_INLINE T* in_register(T* shared) {
+  const uint32_t address = __shfl_sync(~0u, uint32_t(__cvta_generic_to_shared(shared)), thread());
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+// After a look at global memory that was in vain. Each is a trip to L2, so after some seconds this
+// ends the launch with an error, which the next call into CUDA reports.
+FASTRNN_INLINE void give_way(uint32_t looks) {
+  if (looks == 1u << 25) __trap();
+}
 
 // Adds one, and releases all writes that a block barrier has ordered before this call.
 FASTRNN_INLINE void signal(uint32_t* counter) {
-  asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.global.add.u32 [%0], 1;" ::"l"(counter)
-               : "memory");
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
+// The same, but it acquires what the earlier ones released, and returns their number.
+FASTRNN_INLINE uint32_t count_in(uint32_t* counter) {
+  uint32_t count;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;"
+               : "=r"(count)
+               : "l"(counter)
+               : "memory");
+  return count;
+}
+
+// An acquiring load would empty L1. As in NCCL's simple protocol, it is enough that a block barrier
+// follows, and that the data are then read past L1.
 FASTRNN_INLINE uint32_t observe(const uint32_t* counter) {
   uint32_t count;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
   return count;
+}
+
+// Each 64-bit element is atomic.
+FASTRNN_INLINE void send(Tagged* to, Tagged value) {
+  const uint64_t bits = value.word | uint64_t(value.tag) << 32;
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(bits) : "memory");
+}
+FASTRNN_INLINE Pack<Tagged, 2> look(const Tagged* from) {
+  uint64_t a, b;
+  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(a), "=l"(b)
+               : "l"(from)
+               : "memory");
+  return {{{uint32_t(a), uint32_t(a >> 32)}, {uint32_t(b), uint32_t(b >> 32)}}};
 }
 
 // For global memory that other blocks write.
 FASTRNN_INLINE float load_past_l1(const float* from) {
   float x;
-  asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(x) : "l"(from) : "memory");
+  asm volatile("ld.relaxed.gpu.global.f32 %0, [%1];" : "=f"(x) : "l"(from) : "memory");
   return x;
 }
 FASTRNN_INLINE Words load_past_l1(const Words* from) {
   Words x;
-  asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(x.at[0]), "=r"(x.at[1]), "=r"(x.at[2]), "=r"(x.at[3])
                : "l"(from)
                : "memory");
@@ -128,39 +168,54 @@ inline int attribute(cudaDeviceAttr name, int64_t device) {
   return value;
 }
 
-// Always raises the limit in full, so that launches from two host threads cannot lower it.
-template <class Kernel>
-int allow_all_shared_memory(int64_t device) {
-  const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-  check(cudaFuncSetAttribute(entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
-  return bytes;
-}
-
-// How many blocks can wait for each other, at one to a multiprocessor, and their shared memory.
-template <class Kernel>
-Limits limits_of(int64_t device) {
-  check(cudaSetDevice(int(device)));
-  const int bytes = allow_all_shared_memory<Kernel>(device);
-  int fitting;
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fitting, entry<Kernel>, kThreads, bytes));
-  const bool together = fitting > 0 && attribute(cudaDevAttrCooperativeLaunch, device);
-  return {together ? attribute(cudaDevAttrMultiProcessorCount, device) : 1, bytes};
+// Makes the device current for our own copy of the runtime. torch has done so for the driver.
+inline void use_device(int64_t device) {
+  static thread_local int64_t current = -1;
+  if (device != current) check(cudaSetDevice(int(device)));
+  current = device;
 }
 
 // A kernel is a struct of arguments with a method run().
 template <class Kernel>
-void launch(const Queue& queue, const Launch& shape, Kernel kernel) {
+cudaError_t try_launch(const Queue& queue, const Launch& shape, Kernel kernel) {
   if (shape.blocks > INT32_MAX) throw std::runtime_error("fastrnn: too many blocks for a launch");
-  check(cudaSetDevice(int(queue.device)));
-  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory<Kernel>(queue.device);
+  use_device(queue.device);
+  static std::atomic<uint64_t> allowed{0};  // the devices on which it may take all shared memory
+  const uint64_t own = queue.device < 64 ? uint64_t{1} << queue.device : 0;
+  if (shape.shared_bytes > 48 * 1024 && !(allowed & own)) {
+    const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, queue.device);
+    check(cudaFuncSetAttribute(entry<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+    allowed |= own;
+  }
   const auto* function = reinterpret_cast<const void*>(entry<Kernel>);
   const auto stream = static_cast<cudaStream_t>(queue.stream);
   const dim3 grid(unsigned(shape.blocks)), threads(kThreads);
   const size_t bytes = shape.shared_bytes;
   void* arguments[] = {&kernel};
-  check(shape.cooperative
-            ? cudaLaunchCooperativeKernel(function, grid, threads, arguments, bytes, stream)
-            : cudaLaunchKernel(function, grid, threads, arguments, bytes, stream));
+  return shape.cooperative
+             ? cudaLaunchCooperativeKernel(function, grid, threads, arguments, bytes, stream)
+             : cudaLaunchKernel(function, grid, threads, arguments, bytes, stream);
+}
+
+template <class Kernel>
+void launch(const Queue& queue, const Launch& shape, Kernel kernel) {
+  check(try_launch(queue, shape, kernel));
+}
+
+// How many blocks can wait for each other, at one to a multiprocessor, and their shared memory.
+// Under MPS a process may have fewer than the card reports, so an idle kernel asks the driver.
+template <class Idle>
+Limits limits_of(const Queue& queue) {
+  const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, queue.device);
+  if (!attribute(cudaDevAttrCooperativeLaunch, queue.device)) return {1, bytes};
+  for (int blocks = attribute(cudaDevAttrMultiProcessorCount, queue.device);; --blocks) {
+    const cudaError_t status = try_launch(queue, {blocks, bytes, true}, Idle{});
+    if (status != cudaErrorCooperativeLaunchTooLarge || blocks == 1) {
+      check(status);
+      return {blocks, bytes};
+    }
+    cudaGetLastError();
+  }
 }
 
 }  // namespace fastrnn::cuda

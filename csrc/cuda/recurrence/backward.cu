@@ -4,6 +4,9 @@
 
 namespace fastrnn::cuda {
 
-void run(const ScanBackward& job) { run_scan<FusedBackward, PhasedBackward>(job, true); }
+void run(const ScanBackward& job) {
+  prepare(job, true);
+  run_scan<FusedBackward, PhasedBackward>(job);
+}
 
 }  // namespace fastrnn::cuda

@@ -8,6 +8,7 @@ constexpr int kCounterBytes = 128;  // a cache line each
 
 // A barrier among blocks of a cooperative launch, in two halves so that work fits between them.
 // The counter starts at zero and only rises. With one member it is the block's own barrier.
+// It leaves L1 alone, so what other blocks have written must be read by load_past_l1.
 struct Barrier {
   // In two warps, so that the fence does not hold up the watch; the last ones have the least to do.
   static constexpr int kSignaller = kThreads - 32, kWatcher = kThreads - 64;
@@ -28,7 +29,7 @@ struct Barrier {
     if (members == 1) return;
     if (thread() == kWatcher) {
       for (uint32_t looks = 0; int32_t(observe(counter) - round * members) < 0; ++looks) {
-        if (looks == kMostLooks) fail();
+        give_way(looks);
       }
     }
     sync_block();

@@ -4,9 +4,6 @@
 
 namespace fastrnn::cuda {
 
-void run(const ScanForward& job) { run_scan<FusedForward, PhasedForward>(job, false); }
-
-// All kernels have the same threads and cap on registers, so one speaks for the rest.
-Limits limits(int64_t device) { return limits_of<FusedForward<Half, ManyBlocks<Half, 4>>>(device); }
+void run(const ScanForward& job) { run_scan<FusedForward, PhasedForward>(job); }
 
 }  // namespace fastrnn::cuda

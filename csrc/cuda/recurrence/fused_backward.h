@@ -2,11 +2,11 @@
 // W_hh, then runs the cell's gradient.
 #pragma once
 
-#include "cuda/recurrence/block_groups.h"
+#include "cuda/recurrence/bias_sums.h"
 
 namespace fastrnn::cuda {
 
-template <class T, class Group>
+template <class T, class Group, class Form>
 struct FusedBackward {
   static constexpr int V = Group::kVector;
   using Gates = float[Cells::gates][V];
@@ -18,25 +18,30 @@ struct FusedBackward {
     Raw<T, V> keep[Cells::keeps], h, d_out, d_cell;
     Raw<uint8_t, V> zone_h, zone_c;
     uint32_t cut;  // before the step after this one
+    int row;
   };
 
-  FASTRNN_INLINE Inputs read(const Sequence& sequence, int unit, int s) const {
+  // With options there are no registers to carry it in.
+  static FASTRNN_INLINE int row_of(const Sequence& sequence, const Inputs& inputs, int s) {
+    return Form::kOptions ? sequence.row(s) : inputs.row;
+  }
+
+  FASTRNN_INLINE Inputs read(const Sequence& sequence, int unit, int s, int start) const {
     const Layer& layer = job.layer;
     Inputs inputs = {};
-    inputs.cut = sequence.cut(s + 1);
+    if (Form::kOptions) inputs.cut = sequence.cut(s + 1);
+    inputs.row = start + sequence.index;
     if (!sequence.runs(s)) return inputs;
-    const int row = sequence.row(s);
-    const int hidden = layer.hidden;
-    const T* saved =
-        static_cast<const T*>(job.saved) + sequence.by_direction(row) * layer.saved.size + unit;
+    const int row = row_of(sequence, inputs, s), hidden = layer.hidden;
+    const T* saved = static_cast<const T*>(job.saved) + unit;
+    saved += sequence.by_direction(row) * layer.saved.size;
 #pragma unroll
     for (int k = 0; k < Cells::keeps; ++k) {
-      if (k < int(layer.keeps)) {
-        inputs.keep[k].read(saved, k * hidden);
-      }
+      if (k < Form::keeps(layer)) inputs.keep[k].read(saved, 0), saved += hidden;
     }
-    inputs.h.read(saved, layer.saved.h);
+    inputs.h.read(saved, 0);
     if (job.d_out) inputs.d_out.read(job.d_out, sequence.by_row(row) * hidden + unit);
+    if (!Form::kOptions) return inputs;
     if (job.d_cells) inputs.d_cell.read(job.d_cells, sequence.by_row(row) * hidden + unit);
     if (layer.zone_mask) {
       const int64_t at = sequence.zones(row) + unit;
@@ -55,15 +60,19 @@ struct FusedBackward {
 #pragma unroll
       for (int k = 0; k < Cell::keeps; ++k) keep[k] = inputs.keep[k][v];
       const float h = inputs.h[v], u = Cell::inner(keep, h);
-      const float old_h = old_share(job.layer, inputs.zone_h[v]);
-      const float old_c = old_share(job.layer, inputs.zone_c[v]);
-      const float grad_h = dh[v] + inputs.d_out[v];
-      const float grad_c = dc[v] + inputs.d_cell[v];
-      dh[v] = old_h * grad_h;
-      float du = Cell::output_grad(keep, u, h, (1 - old_h) * grad_h, dx, dh[v]);
-      if (Cell::cell_state) du += (1 - old_c) * grad_c;
+      float grad_h = dh[v] + inputs.d_out[v], grad_c = dc[v], kept_c = -0.f;
+      dh[v] = -0.f;  // which, unlike 0, the compiler may leave out of a sum
+      if (Form::kOptions) {
+        const float old_h = old_share(job.layer, inputs.zone_h[v]);
+        const float old_c = old_share(job.layer, inputs.zone_c[v]);
+        grad_c += inputs.d_cell[v];
+        dh[v] = old_h * grad_h, grad_h *= 1 - old_h;
+        kept_c = old_c * grad_c, grad_c *= 1 - old_c;
+      }
+      float du = Cell::output_grad(keep, u, h, grad_h, dx, dh[v]);
+      if (Cell::cell_state) du += grad_c;
       Cell::inner_grad(keep, h, du, dx, dr, dh[v], through);
-      if (Cell::cell_state) dc[v] = through + old_c * grad_c;
+      if (Cell::cell_state) dc[v] = through + kept_c;
 #pragma unroll
       for (int g = 0; g < Cell::gates; ++g) {
         d_input[g][v] = dx[g], d_recurrent[g][v] = Cell::additive ? dx[g] : dr[g];
@@ -71,15 +80,15 @@ struct FusedBackward {
     }
   }
 
-  FASTRNN_INLINE void write(const Sequence& sequence, int unit, int s, const Gates& dx,
-                            const Gates& dr) const {
-    const int hidden = job.layer.hidden, gates = job.layer.gates;
-    const int64_t at = sequence.by_row(sequence.row(s)) * (gates * hidden) + unit;
+  FASTRNN_INLINE void emit(const Sequence& sequence, int unit, int row, const Gates& dx,
+                           const Gates& dr) const {
+    const int hidden = job.layer.hidden, gates = Form::gates(job.layer);
+    int64_t at = sequence.by_row(row) * (gates * hidden) + unit;
 #pragma unroll
-    for (int g = 0; g < Cells::gates; ++g) {
+    for (int g = 0; g < Cells::gates; ++g, at += hidden) {
       if (g >= gates) break;
-      store<T>(job.d_projected, at + g * hidden, dx[g]);
-      if (job.d_recurrent != job.d_projected) store<T>(job.d_recurrent, at + g * hidden, dr[g]);
+      write<T>(job.d_projected, at, dx[g]);
+      if (!Form::additive(job)) write<T>(job.d_recurrent, at, dr[g]);
     }
   }
 
@@ -90,24 +99,32 @@ struct FusedBackward {
     const auto own = [&] { return sequence.state() * hidden + afresh(group.unit); };
     float* parked = reinterpret_cast<float*>(job.workspace + job.plan.state);  // between launches
     float dh[V] = {}, dc[V] = {};
+    const bool whole = Group::kHeld || to == layer.steps;
     if (group.owns()) {
 #pragma unroll
       for (int v = 0; v < V; ++v) {
-        dh[v] = to == layer.steps ? get<T>(job.d_h_n, own() + v) : parked[2 * own() + v];
-        dc[v] = to == layer.steps ? get<T>(job.d_c_n, own() + v) : parked[2 * own() + V + v];
+        dh[v] = whole ? get<T>(job.d_h_n, own() + v) : parked[2 * own() + v];
+        dc[v] = whole ? get<T>(job.d_c_n, own() + v) : parked[2 * own() + V + v];
       }
     }
 
-    Inputs inputs = read(sequence, group.unit, lesser(to, longest) - 1);
-    for (int s = lesser(to, longest) - 1; s >= from; --s) {
+    const int last = lesser(to, longest) - 1;
+    Inputs inputs = read(sequence, group.unit, last, sequence.start(last));
+    int start = sequence.start(last - 1);
+#pragma unroll 1
+    for (int s = last; s >= from; --s) {
       const int unit = afresh(group.unit);
       Inputs ahead;
-      if constexpr (Group::kAlone) ahead = read(sequence, unit, s - 1);
+      const auto read_ahead = [&] {
+        ahead = read(sequence, unit, s - 1, start), start = sequence.start(s - 2);
+      };
+      if (Group::kHeld) read_ahead();
       if (s + 1 < longest) {
         Pack<float, V> sent = {};
+        const bool ran = sequence.runs(s + 1);
         group.multiply(s + 1, longest - 1 - s);
-        group.collect(longest - 1 - s, sequence.runs(s + 1), sent);
-        if (layer.input_mask && sequence.runs(s + 1)) scale<T>(sent.at, layer.input_mask, own());
+        group.collect(longest - 1 - s, ran, sent);
+        if (Form::kOptions && layer.input_mask && ran) scale<T>(sent.at, layer.input_mask, own());
 #pragma unroll
         for (int v = 0; v < V; ++v) {
           dh[v] += sent.at[v];
@@ -116,42 +133,49 @@ struct FusedBackward {
       }
       if (s < 0) break;
       Gates dx = {}, dr = {};
-      if (sequence.runs(s)) {
-        Cells::with(layer.cell, [&](auto cell) {
-          using Cell = decltype(cell);
-          if constexpr (Cell::direct_gates == Cell::gates) retreat<Cell>(inputs, dh, dc, dx, dr);
-        });
-#pragma unroll
-        for (int g = 0; g < Cells::gates; ++g) {
-          if (g >= int(layer.gates)) break;
-          publish<T>(job, group.operand(s), afresh(group.row), g * hidden + unit, dr[g]);
-        }
+      const bool runs = sequence.runs(s);
+      if (runs) {
+        Form::with(layer, [&](auto cell) { retreat<decltype(cell)>(inputs, dh, dc, dx, dr); });
       }
+      group.publish(s, longest - s, Form::gates(layer), dr, runs);
       group.arrive();
-      if (sequence.runs(s)) write(sequence, unit, s, dx, dr);
-      if constexpr (!Group::kAlone) ahead = read(sequence, unit, s - 1);
+      if (runs) emit(sequence, unit, row_of(sequence, inputs, s), dx, dr);
+      if (!Group::kHeld) read_ahead();
       inputs = ahead;
     }
 
-    if (!group.owns()) return;
-    if (from >= 0) {
+    if (!Group::kHeld && from >= 0) {
+      if (!group.owns()) return;
       store<float>(parked, 2 * own(), dh);
       store<float>(parked, 2 * own() + V, dc);
       return;
     }
-    store<T>(job.d_h0, own(), dh);
-    store<T>(job.d_c0, own(), dc);
-    const Gates zeros = {};
-    for (int s = sequence.length; s < sequence.padded(); ++s) {
-      write(sequence, group.unit, s, zeros, zeros);
+    Seat<V> seat(job);  // found again, so that no register holds it through the time loop
+    if (!Group::kHeld) seat.tile = group.tile;
+    finish(seat, dh, dc);
+  }
+
+  FASTRNN_INLINE void finish(const Seat<V>& seat, const float (&dh)[V],
+                             const float (&dc)[V]) const {
+    const Sequence sequence = seat.sequence();
+    if (seat.owns()) {
+      const int64_t own = sequence.state() * job.layer.hidden + seat.unit;
+      store<T>(job.d_h0, own, dh);
+      store<T>(job.d_c0, own, dc);
+      const Gates zeros = {};
+#pragma unroll 1
+      for (int s = sequence.length; s < sequence.padded(); ++s) {
+        emit(sequence, seat.unit, sequence.row(s), zeros, zeros);
+      }
     }
+    sum_biases<T>(job, seat, sequence);
   }
 
   FASTRNN_INLINE void run() const {
     Group group(job);
     for (; group.tile < int(job.plan.batch_tiles); group.tile += int(job.plan.groups)) {
       run_tile(group);
-      if (Group::kAlone) break;
+      if (Group::kHeld) break;
     }
   }
 };

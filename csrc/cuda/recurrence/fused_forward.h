@@ -2,11 +2,11 @@
 // cell as its epilogue and the state in float32 registers.
 #pragma once
 
-#include "cuda/recurrence/block_groups.h"
+#include "cuda/recurrence/seat.h"
 
 namespace fastrnn::cuda {
 
-template <class T, class Group>
+template <class T, class Group, class Form>
 struct FusedForward {
   static constexpr int V = Group::kVector;
 
@@ -18,22 +18,24 @@ struct FusedForward {
     Raw<T, V> x[Cells::gates];
     Raw<uint8_t, V> zone_h, zone_c;
     uint32_t cut;  // before the next step
+    int row;
   };
 
-  FASTRNN_INLINE Inputs read(const Sequence& sequence, int unit, int s) const {
+  FASTRNN_INLINE Inputs read(const Sequence& sequence, int unit, int s, int start) const {
     const Layer& layer = job.layer;
     Inputs inputs = {};
-    inputs.cut = sequence.cut(s + 1);
+    if (Form::kOptions) inputs.cut = sequence.cut(s + 1);
+    inputs.row = start + sequence.index;
     if (!sequence.runs(s)) return inputs;
-    const int row = sequence.row(s);
-    const int hidden = layer.hidden, gates = layer.gates;
-    const T* x = static_cast<const T*>(job.projected) + sequence.by_row(row) * (gates * hidden);
+    const int hidden = layer.hidden, gates = Form::gates(layer);
+    const T* x = static_cast<const T*>(job.projected) + unit;
+    x += sequence.by_row(inputs.row) * (gates * hidden);
 #pragma unroll
-    for (int g = 0; g < Cells::gates; ++g) {
-      if (g < gates) inputs.x[g].read(x, g * hidden + unit);
+    for (int g = 0; g < Cells::gates; ++g, x += hidden) {
+      if (g < gates) inputs.x[g].read(x, 0);
     }
-    if (layer.zone_mask) {
-      const int64_t at = sequence.zones(row) + unit;
+    if (Form::kOptions && layer.zone_mask) {
+      const int64_t at = sequence.zones(inputs.row) + unit;
       inputs.zone_h.read(layer.zone_mask, at);
       if (layer.cell_state) inputs.zone_c.read(layer.zone_mask, at + hidden);
     }
@@ -66,7 +68,7 @@ struct FusedForward {
       b_ih[g] = *reinterpret_cast<const Pack<float, V>*>(bias);
       sums[g] = *reinterpret_cast<const Pack<float, V>*>(bias + Cell::gates * units);
     }
-    group.template gather<Cell::gates>(0, sums);
+    group.template gather<Cell::gates>(sums);
 #pragma unroll
     for (int v = 0; v < V; ++v) {
       float x[Cell::gates], r[Cell::gates], keep[Cell::keeps];
@@ -76,8 +78,9 @@ struct FusedForward {
       }
       Cell::gate(x, r, c[v], keep);
       const float u = Cell::inner(keep, h[v]);
-      h[v] = zone(old_share(layer, inputs.zone_h[v]), h[v], Cell::output(keep, u, h[v]));
-      if (Cell::cell_state) c[v] = zone(old_share(layer, inputs.zone_c[v]), c[v], u);
+      const auto share = [&](uint8_t mask) { return Form::kOptions ? old_share(layer, mask) : 0; };
+      h[v] = zone(share(inputs.zone_h[v]), h[v], Cell::output(keep, u, h[v]));
+      if (Cell::cell_state) c[v] = zone(share(inputs.zone_c[v]), c[v], u);
 #pragma unroll
       for (int k = 0; k < Cell::keeps; ++k) keeps[k][v] = keep[k];
     }
@@ -100,60 +103,62 @@ struct FusedForward {
     if (group.owns()) {
 #pragma unroll
       for (int v = 0; v < V; ++v) {
-        h[v] = from < 0 ? get<T>(job.h0, own() + v) : parked[2 * own() + v];
-        c[v] = from < 0 ? get<T>(job.c0, own() + v) : parked[2 * own() + V + v];
+        h[v] = Group::kHeld || from < 0 ? get<T>(job.h0, own() + v) : parked[2 * own() + v];
+        c[v] = Group::kHeld || from < 0 ? get<T>(job.c0, own() + v) : parked[2 * own() + V + v];
       }
     }
 
-    Inputs inputs = read(sequence, group.unit, from);
+    Inputs inputs = read(sequence, group.unit, from, sequence.start(from));
+    int start = sequence.start(from + 1);
+#pragma unroll 1
     for (int s = from; s < lesser(to, longest); ++s) {
       const int unit = afresh(group.unit);
       Inputs ahead;
-      if constexpr (Group::kAlone) ahead = read(sequence, unit, s + 1);
+      const auto read_ahead = [&] {
+        ahead = read(sequence, unit, s + 1, start), start = sequence.start(s + 2);
+      };
+      if (Group::kHeld) read_ahead();
       if (s >= 0) group.multiply(s, s + 1);
-      float keeps[Cells::keeps][V] = {}, old[V], next[V];
+      float keeps[Cells::keeps][V] = {}, old[V], next[1][V];
 #pragma unroll
       for (int v = 0; v < V; ++v) old[v] = h[v];
       if (sequence.runs(s)) {
-        Cells::with(layer.cell, [&](auto cell) {
-          using Cell = decltype(cell);
-          if constexpr (Cell::direct_gates == Cell::gates)
-            advance<Cell>(group, inputs, h, c, keeps);
-        });
+        Form::with(layer, [&](auto cell) { advance<decltype(cell)>(group, inputs, h, c, keeps); });
       }
-      if (sequence.runs(s + 1)) {
+      if (s + 1 < longest) {
+        const bool runs = sequence.runs(s + 1);
 #pragma unroll
-        for (int v = 0; v < V; ++v) next[v] = inputs.cut ? 0 : h[v];
-        if (layer.input_mask) scale<T>(next, layer.input_mask, own());
-        publish<T>(job, group.operand(s + 1), group.row, unit, next);
+        for (int v = 0; v < V; ++v) next[0][v] = inputs.cut ? 0 : h[v];
+        if (Form::kOptions && layer.input_mask && runs) scale<T>(next[0], layer.input_mask, own());
+        group.publish(s + 1, s + 2, 1, next, runs);
+        group.arrive();
       }
-      if (s + 1 < longest) group.arrive();
 
       // No other block waits for what follows.
       if (sequence.runs(s)) {
-        const int row = sequence.row(s);
-        const int64_t at = sequence.by_row(row) * hidden + unit;
+        const int64_t at = sequence.by_row(inputs.row) * hidden + unit;
         emit(job.out, at, h, sequence.poison);
-        emit(job.cells, at, c, sequence.poison);
+        if (Form::kOptions) emit(job.cells, at, c, sequence.poison);
         if (job.saved) {
-          T* saved = static_cast<T*>(job.saved) + sequence.by_direction(row) * layer.saved.size;
+          T* saved = static_cast<T*>(job.saved) + unit;
+          saved += sequence.by_direction(inputs.row) * layer.saved.size;
 #pragma unroll
           for (int k = 0; k < Cells::keeps; ++k) {
-            if (k < int(layer.keeps)) store<T>(saved, k * hidden + unit, keeps[k]);
+            if (k < Form::keeps(layer)) write<T>(saved, 0, keeps[k]), saved += hidden;
           }
-          store<T>(saved, int(layer.saved.h) + unit, old);
+          write<T>(saved, 0, old);
         }
       }
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         if (inputs.cut) h[v] = c[v] = 0;
       }
-      if constexpr (!Group::kAlone) ahead = read(sequence, unit, s + 1);
+      if (!Group::kHeld) read_ahead();
       inputs = ahead;
     }
 
     if (!group.owns()) return;
-    if (to < layer.steps) {
+    if (!Group::kHeld && to < layer.steps) {
       store<float>(parked, 2 * own(), h);
       store<float>(parked, 2 * own() + V, c);
       return;
@@ -161,6 +166,7 @@ struct FusedForward {
     emit(job.h_n, own(), h, sequence.poison);
     emit(job.c_n, own(), c, sequence.poison);
     const float zeros[V] = {};
+#pragma unroll 1
     for (int s = sequence.length; s < sequence.padded(); ++s) {
       const int64_t at = sequence.by_row(sequence.row(s)) * hidden + group.unit;
       emit(job.out, at, zeros, sequence.poison);
@@ -173,7 +179,7 @@ struct FusedForward {
     copy_biases(group);
     for (; group.tile < int(job.plan.batch_tiles); group.tile += int(job.plan.groups)) {
       run_tile(group);
-      if (Group::kAlone) break;
+      if (Group::kHeld) break;
     }
   }
 };

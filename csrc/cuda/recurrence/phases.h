@@ -50,16 +50,16 @@ struct Visitor : Sequence {
 template <class T>
 struct Phases {
   const Scan& scan;
-  int slice, direction, tile;
+  int slice, group, direction, tile;
   uint32_t round = 0;
 
   FASTRNN_INLINE explicit Phases(const Scan& of)
       : scan(of),
         slice(block() % int(of.plan.slices)),
-        direction(group() % int(of.layer.directions)),
-        tile(group() / int(of.layer.directions)) {}
+        group(block() / int(of.plan.slices)),
+        direction(group % int(of.layer.directions)),
+        tile(group / int(of.layer.directions)) {}
 
-  FASTRNN_INLINE int group() const { return block() / int(scan.plan.slices); }
   FASTRNN_INLINE int rows() const {
     return lesser(scan.plan.tile_rows, scan.layer.batch - tile * scan.plan.tile_rows);
   }
@@ -89,23 +89,26 @@ struct Phases {
   // The two products take turns in one buffer.
   FASTRNN_INLINE float* sums() const {
     const Plan& plan = scan.plan;
-    const int64_t size = greater(plan.main.folds * sums_stride(plan.main),
-                                 plan.second.folds * sums_stride(plan.second));
-    return reinterpret_cast<float*>(scan.workspace + plan.sums) + group() * plan.tile_rows * size;
+    const int64_t size = greater(plan.main.folds.value * sums_stride(plan.main),
+                                 plan.second.folds.value * sums_stride(plan.second));
+    return reinterpret_cast<float*>(scan.workspace + plan.sums) +
+           afresh(group) * plan.tile_rows * size;
   }
 
   FASTRNN_INLINE void send(const Product& product, int slot, int k, float value) const {
     const float values[1] = {value};
-    publish<T>(scan, operand_at(scan, product, group()), slot, k, values);
+    const int index = operand_index<T, Order::kByRow>(operand_rows(scan.plan), slot, k);
+    publish<T>(scan, operand_at(scan, product, afresh(group)), index, values);
   }
 
   FASTRNN_INLINE void multiply(const Product& product) {
     const int slices = scan.plan.slices;
-    const Barrier barrier(scan.workspace, group(), slices);
-    barrier.meet(++round);
-    cuda::multiply<T>(scan, product, fragments_at(scan, product, direction),
-                      operand_at(scan, product, group()), sums(), thread() / 32 * slices + slice,
-                      kWarps * slices, [](int) { return true; });
+    const Barrier barrier(scan.workspace, afresh(group), slices);
+    barrier.arrive();
+    cuda::multiply<T, Order::kByRow>(
+        scan, product, [&] { return fragments_at(scan, product, afresh(direction)); },
+        operand_at(scan, product, afresh(group)), sums(), thread() / 32 * slices + slice,
+        kWarps * slices, [](int) { return true; }, [&] { barrier.wait(++round); });
     barrier.meet(++round);
   }
 
@@ -114,7 +117,7 @@ struct Phases {
     const float* from = sums() + slot * stride + m;
     float total = 0;
 #pragma unroll 2
-    for (int fold = 0; fold < int(product.folds); ++fold) {
+    for (int fold = 0; fold < int(product.folds.value); ++fold) {
       total += load_past_l1(from + fold * rows * stride);
     }
     return total;

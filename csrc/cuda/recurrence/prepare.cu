@@ -1,8 +1,9 @@
-// The launch before each scan: it zeroes counters and operands, and packs weights as fragments.
+// The launch before each scan: it zeroes counters and operands, packs weights as fragments, and
+// stacks the directions' W_ih for one GEMM.
 
 #include <algorithm>
 
-#include "cuda/recurrence/launches.h"
+#include "cuda/recurrence/product.h"
 
 namespace fastrnn::cuda {
 
@@ -14,7 +15,8 @@ struct Matrix {
   int extent, depth, spans, units, parts, slices;
 };
 
-template <class T>
+// W is the matrices' format: T, or float32 under autocast.
+template <class T, class W>
 struct Prepare {
   Scan scan;
   Matrix main, second;
@@ -25,8 +27,26 @@ struct Prepare {
     for (int64_t i = first; i < scan.plan.zeroed / 16; i += stride) {
       reinterpret_cast<Words*>(scan.workspace)[i] = {};
     }
+    const int64_t size = scan.stacked ? scan.layer.gates * scan.layer.hidden * scan.layer.input : 0;
+    for (int d = 0; d < scan.layer.directions; ++d) {
+      const W* from = static_cast<const W*>(scan.layer.weights[d].w_ih);
+#pragma unroll 8
+      for (int64_t i = first; i < size; i += stride) {
+        static_cast<T*>(scan.stacked)[d * size + i] = narrow(from[i]);
+      }
+    }
     pack(main, scan.plan.main);
     pack(second, scan.plan.second);
+  }
+
+  static FASTRNN_INLINE T narrow(W value) {
+    T result;
+    if constexpr (std::is_same_v<T, W>) {
+      result = value;
+    } else {
+      convert(value, result);
+    }
+    return result;
   }
 
   // A warp packs one chunk of one tile at a time.
@@ -38,7 +58,7 @@ struct Prepare {
     for (unsigned i = block() * kWarps + thread() / 32; i < count; i += blocks() * kWarps) {
       const int tile = i % tiles, chunk = i / tiles % chunks, owner = i / chunks / tiles;
       const int slice = owner % matrix.slices;
-      const T* values = static_cast<const T*>(matrix.values[owner / matrix.slices]) + matrix.start;
+      const W* values = static_cast<const W*>(matrix.values[owner / matrix.slices]) + matrix.start;
       const int k = (slice % matrix.parts * chunks + chunk) * kChunk<T> + lane % 4 * 4 * kPerWord;
       Pack<T, 4 * kPerWord> halves[2] = {};
 #pragma unroll
@@ -46,11 +66,11 @@ struct Prepare {
         const int m = tile * 16 + lower * 8 + lane / 4, span = m / matrix.units;
         const int unit = slice / matrix.parts * matrix.units + m % matrix.units;
         if (span >= matrix.spans || unit >= matrix.extent) continue;
-        const T* row = values + (span * matrix.extent + unit) * matrix.row_stride;
+        const W* row = values + (span * matrix.extent + unit) * matrix.row_stride;
 #pragma unroll
         for (int e = 0; e < 4 * kPerWord; ++e) {
           if (k + e >= matrix.depth) continue;
-          T value = row[(k + e) * matrix.depth_stride];
+          T value = narrow(row[(k + e) * matrix.depth_stride]);
           if constexpr (std::is_same_v<T, float>) {
             if (!scan.layer.exact) value = as_float(round_tf32(value));
           }
@@ -95,10 +115,21 @@ void prepare(const Scan& scan, bool backward) {
                             ? whole(layer, &Weights::w_hr, 0, layer.width, hidden, backward)
                             : whole(layer, &Weights::w_hh, direct, hidden, hidden, backward);
   const int64_t warps = layer.directions * main.slices * plan.main.tiles * plan.main.chunks;
-  const int64_t wanted = std::max(warps / kWarps, plan.zeroed / (64 * kThreads)) + 1;
-  const Launch shape = {std::min<int64_t>(wanted, 4096)};
-  if (layer.dtype == 0) return launch(scan.queue, shape, Prepare<float>{scan, main, second});
-  launch(scan.queue, shape, Prepare<Half>{scan, main, second});  // it only moves the bits
+  const int64_t copied = scan.stacked ? layer.gates * layer.hidden * layer.input : 0;
+  const int64_t wanted = std::max(warps / kWarps, std::max(plan.zeroed / 8, copied) / 8 / kThreads);
+  const Launch shape = {std::min<int64_t>(wanted + 1, 4096)};
+  with_format(layer.dtype, [&](auto format) {
+    using T = decltype(format);
+    // Between equal formats it only moves the bits.
+    layer.wide_matrices ? launch(scan.queue, shape, Prepare<T, float>{scan, main, second})
+                        : launch(scan.queue, shape, Prepare<Half, Half>{scan, main, second});
+  });
 }
+
+struct Idle {
+  FASTRNN_INLINE void run() const {}
+};
+
+Limits limits(const Queue& queue) { return limits_of<Idle>(queue); }
 
 }  // namespace fastrnn::cuda

@@ -26,6 +26,37 @@ struct Dispatch<cells::List<Cell...>> {
 
 using Cells = Dispatch<cells::All>;
 
+// What a fused time loop knows when it is compiled. This one asks for everything as it runs.
+struct AnyForm {
+  static constexpr bool kOptions = true;
+
+  static FASTRNN_INLINE int gates(const Layer& layer) { return layer.gates; }
+  static FASTRNN_INLINE int keeps(const Layer& layer) { return layer.keeps; }
+  static FASTRNN_INLINE bool additive(const ScanBackward& job) {
+    return job.d_recurrent == job.d_projected;
+  }
+  template <class Visit>
+  static FASTRNN_INLINE void with(const Layer& layer, Visit visit) {
+    Cells::with(layer.cell, [&](auto cell) {
+      if constexpr (decltype(cell)::direct_gates == decltype(cell)::gates) visit(cell);
+    });
+  }
+};
+
+// One cell, without options. Small layers are bound by the number of instructions in a step.
+template <class Cell>
+struct PlainForm {
+  static constexpr bool kOptions = false;
+
+  static FASTRNN_INLINE int gates(const Layer&) { return Cell::gates; }
+  static FASTRNN_INLINE int keeps(const Layer&) { return Cell::keeps; }
+  static FASTRNN_INLINE bool additive(const ScanBackward&) { return Cell::additive; }
+  template <class Visit>
+  static FASTRNN_INLINE void with(const Layer&, Visit visit) {
+    visit(Cell{});
+  }
+};
+
 // A row of a matrix. There are fewer than 2^32, so its 64-bit offset takes one instruction.
 struct Row {
   uint32_t index;
@@ -47,11 +78,18 @@ struct Sequence {
     length = found.steps, poison = found.poison;
   }
 
-  FASTRNN_INLINE bool runs(int s) const { return s >= 0 && s < length; }
+  FASTRNN_INLINE bool runs(int s) const { return unsigned(s) < unsigned(length); }
 
   FASTRNN_INLINE int row(int s) const {
     const int t = direction && s < length ? length - 1 - s : s;
     return (layer.offsets ? int(layer.offsets[t]) : t * int(layer.batch)) + index;
+  }
+
+  // That of sequence 0, if the step runs. Packed input takes a load, so time loops ask early.
+  FASTRNN_INLINE int start(int s) const {
+    const int t = direction ? length - 1 - s : s;
+    return layer.offsets && runs(s) ? *reinterpret_cast<const int*>(layer.offsets + t)
+                                    : t * int(layer.batch);
   }
 
   // Steps [length, padded()) have rows that must be filled.

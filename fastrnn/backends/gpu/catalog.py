@@ -2,14 +2,17 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch import distributed
 
 from fastrnn.calls import Problem
 
 BACKENDS = ("cuda", "triton")
+FREE_PROCESSORS = "FASTRNN_FREE_SMS"
 
 
 class KernelError(RuntimeError):
@@ -35,16 +38,30 @@ dropped: dict[Kernel, str] = {}  # kernels that failed in this process, and how
 class Card(NamedTuple):
     name: str
     capability: tuple[int, int]
-    processors: int
+    processors: int  # that our kernels may fill
     shared_bytes: int  # the most that one block may use
 
 
+@functools.cache  # so that plans and findings last for the process
 def card(device: torch.device) -> Card | None:
     if device.type != "cuda":
         return None
     found = torch.cuda.get_device_properties(device)
     shared = getattr(found, "shared_memory_per_block_optin", 65536)  # ROCm has none
-    return Card(found.name, (found.major, found.minor), found.multi_processor_count, shared)
+    processors = found.multi_processor_count
+    processors -= min(left_free(), processors // 4)
+    return Card(found.name, (found.major, found.minor), processors, shared)
+
+
+def left_free() -> int:
+    """The multiprocessors to leave to NCCL, whose kernels a full grid would wait for."""
+    if given := os.environ.get(FREE_PROCESSORS):
+        return max(int(given), 0)
+    if not (distributed.is_available() and distributed.is_initialized()):
+        return 0
+    if distributed.get_world_size() == 1 or distributed.get_backend() == "gloo":
+        return 0
+    return int(os.environ.get("NCCL_MAX_CTAS") or os.environ.get("NCCL_MAX_NCHANNELS") or 32)
 
 
 @functools.cache

@@ -23,9 +23,13 @@ class Scan:
     """What both passes of a scan read. All is dense and on the device.
 
     Step t of sequence b is row `offsets[t] + b`, or `t * batch + b` without offsets.
+    A back end that `prepares` has a launch of its own before the scan, which casts the matrices.
     """
 
-    def __init__(self, call: Recurrence) -> None:
+    stacked: Tensor | None = None  # for that launch to fill with the directions' W_ih
+    d_biases: tuple[Any, ...] = (None,) * 4  # for the scan to fill: b_ih's and b_hh's, by direction
+
+    def __init__(self, call: Recurrence, prepares: bool = False) -> None:
         x, lengths, offsets = call.x, call.lengths, None
         self.call, self.problem = call, call.fields or call.problem()  # the fields of a Problem
         self.tf32: bool = self.problem[4]
@@ -48,27 +52,30 @@ class Scan:
         if lengths is not None or call.options:
             self.tensors = tuple(dense(*self.tensors))
         self.lengths, self.offsets, _, self.input_mask, _ = self.tensors
-        self._take_weights(x, call.weights)
+        self._take_weights(x, call.weights, prepares)
 
-    def _take_weights(self, x: Tensor, given: Sequence[Weights]) -> None:
-        """The matrices get x's dtype, and the vectors that or all float32."""
+    def _take_weights(self, x: Tensor, given: Sequence[Weights], prepares: bool) -> None:
+        """The matrices get one dtype, and so do the vectors: x's, or float32."""
         self.vector_dtype = x.dtype
         for w in given if x.dtype != torch.float32 else ():
             for t in w[2:]:
                 if t is not None and t.dtype == torch.float32 and t.dim() == 1:
                     self.vector_dtype = t.dtype
         first = given[0].w_ih  # stacked over the directions, if it is copied anyway
-        stack = None if first.dtype == x.dtype else x.new_empty(len(given), *first.shape)
+        matrix_dtype = first.dtype if prepares else x.dtype
+        stack = None if first.dtype == matrix_dtype else x.new_empty(len(given), *first.shape)
         self.weights, self.w_ih, copies, sources = [], [], [], []
         for d, w in enumerate(given):
             own: list[Any] = list(w)
             for i, t in enumerate(w):
                 if t is None:
                     continue
-                dtype = x.dtype if t.dim() == 2 else self.vector_dtype
+                dtype = matrix_dtype if t.dim() == 2 else self.vector_dtype
                 if i == 0 and stack is not None:
                     own[i] = stack[d]
-                elif t.dtype != dtype or (i and (t.data_ptr() % 16 or not t.is_contiguous())):
+                elif t.dtype != dtype or (
+                    (i or prepares) and (t.data_ptr() % 16 or not t.is_contiguous())
+                ):
                     own[i] = x.new_empty(t.shape, dtype=dtype)
                 else:
                     continue
@@ -80,6 +87,11 @@ class Scan:
             copy_all(copies, sources)
         if stack is not None:
             self.w_ih = [stack.flatten(0, 1)]
+
+    def stack_w_ih(self) -> None:
+        rows, columns = self.w_ih[0].shape
+        self.stacked = self.call.x.new_empty(len(self.w_ih) * rows, columns)
+        self.w_ih = [self.stacked]
 
 
 class Forward(NamedTuple):
@@ -119,28 +131,44 @@ make_forward: Any = partial(tuple.__new__, Forward)
 make_backward: Any = partial(tuple.__new__, Backward)
 
 
-def forward(kernel: Callable[[Scan, Forward], None], call: Recurrence, outputs: Tensors) -> None:
-    scan, x = Scan(call), call.x.reshape(call.rows, call.input_size)
-    w_ih, real, shape = scan.w_ih, scan.real, (call.directions, call.cell.gates * call.hidden)
+def forward(
+    kernel: Callable[[Scan, Forward], Any],
+    call: Recurrence,
+    outputs: Tensors,
+    prepares: bool = False,
+) -> None:
+    """A kernel that `prepares` is called before the projection, and returns its own second half."""
+    scan, x = Scan(call, prepares), call.x.reshape(call.rows, call.input_size)
+    real, shape = scan.real, (call.directions, call.cell.gates * call.hidden)
+    projected = (x.new_empty if real is None else x.new_zeros)(call.rows, *shape)
+    states = (None, None) if call.h0 is call.c0 is None else dense(call.h0, call.c0)
+    job = make_forward((projected, *states, *outputs))
+    if prepares and (call.directions == 2 or scan.w_ih[0].dtype != x.dtype):
+        scan.stack_w_ih()
+    run = kernel(scan, job) if prepares else partial(kernel, scan, job)
+    rows = projected
     if real is not None:
-        x = x.index_select(0, real)
-    projected = x.new_empty(x.shape[0], *shape)
-    for w, block in zip(w_ih, projected.flatten(1).chunk(len(w_ih), 1), strict=True):
+        x, rows = x.index_select(0, real), x.new_empty(real.shape[0], *shape)
+    for w, block in zip(scan.w_ih, rows.flatten(1).chunk(len(scan.w_ih), 1), strict=True):
         matmul(x, w.T, block, scan.tf32)
     if real is not None:
-        projected = x.new_zeros(call.rows, *shape).index_copy_(0, real, projected)
-    states = (None, None) if call.h0 is call.c0 is None else dense(call.h0, call.c0)
-    kernel(scan, make_forward((projected, *states, *outputs)))
+        projected.index_copy_(0, real, rows)
+    run()
 
 
 def backward(
-    kernel: Callable[[Scan, Backward], None],
+    kernel: Callable[[Scan, Backward], Any],
     call: Recurrence,
     saved: Any,
     d_outputs: Tensors,
     d_inputs: Tensors,
+    prepares: bool = False,
+    sums_biases: bool = False,
 ) -> None:
-    scan, cell = Scan(call), call.cell
+    scan, cell = Scan(call, prepares), call.cell
+    stacks = call.directions == 2 or scan.w_ih[0].dtype != saved.dtype
+    if prepares and stacks and d_inputs[0] is not None:
+        scan.stack_w_ih()
     gate_rows, lead, new = cell.gates * call.hidden, (call.rows, call.directions), saved.new_empty
     d_projected = new(*lead, gate_rows)
     d_recurrent = d_projected if cell.additive and not call.layer_norm else new(*lead, gate_rows)
@@ -152,11 +180,17 @@ def backward(
         d_vectors = saved.new_zeros(call.directions, call.batch, size, dtype=torch.float32)
     results = *d_inputs[1:3], d_projected, d_recurrent, link, d_new_h, d_vectors
     job = make_backward((*dense(saved, *d_outputs), *results))
-    kernel(scan, job)
     grads = [*d_inputs[call.first_weight :], *[None] * SLOTS]
     by_direction = [grads[:SLOTS], grads[SLOTS : 2 * SLOTS]][: call.directions]
+    biases = *grads[2:4], *grads[SLOTS + 2 : SLOTS + 4]
+    for grad in biases:
+        sums_biases &= grad is None or grad.dtype == scan.vector_dtype
+    if sums_biases:
+        scan.d_biases = biases
+    kernel(scan, job)
     _matrix_grads(scan, job, d_inputs[0], by_direction)
-    _vector_grads(call, job, by_direction)
+    if not sums_biases:
+        _vector_grads(call, job, by_direction)
 
 
 def _matrix_grads(scan: Scan, job: Backward, d_x: Tensor | None, grads: list[list[Any]]) -> None:
@@ -169,7 +203,7 @@ def _matrix_grads(scan: Scan, job: Backward, d_x: Tensor | None, grads: list[lis
         padding = ~real_steps(scan.lengths, call.steps, call.x.device).T.reshape(-1, 1)
 
     def real_rows(rows: Tensor) -> Tensor:  # 0 * NaN in the padding would be NaN
-        return rows[real] if padding is None else rows.masked_fill(padding, 0)
+        return rows[..., real, :] if padding is None else rows.masked_fill(padding, 0)
 
     if d_x is not None:
         d_x = d_x.view(call.rows, call.input_size)
@@ -181,22 +215,37 @@ def _matrix_grads(scan: Scan, job: Backward, d_x: Tensor | None, grads: list[lis
     if grads[0][0] is not None or grads[-1][0] is not None:
         x = call.x.reshape(call.rows, call.input_size)
         x = x if call.lengths is None else real_rows(x)
-        for d, (d_w_ih, *_) in enumerate(grads):
-            matmul(d_projected[:, d].T, x, d_w_ih, tf32)
+        if grads[1:] and (both := _joint(grads[0][0], grads[1][0])) is not None:
+            matmul(d_projected.flatten(1).T, x, both.flatten(0, 1), tf32)
+        else:
+            for d, (d_w_ih, *_) in enumerate(grads):
+                matmul(d_projected[:, d].T, x, d_w_ih, tf32)
         del x
     direct_rows = call.cell.direct_gates * call.hidden
-    for d, (_, d_w_hh, _, _, d_w_hr, *_) in enumerate(grads):
-        if d_w_hh is not None:
-            h, dr = job.saved[d, :, call.layout[0] : call.layout[1]], d_recurrent[:, d].T
-            if scan.input_mask is not None:
-                h = h * scan.input_mask[d, _sequence_of_row(scan)]
-            h = h if call.lengths is None else real_rows(h)
-            if direct_rows < dr.shape[0] and link is not None:
-                matmul(dr[direct_rows:], link[:, d], d_w_hh[direct_rows:], tf32)
-                dr, d_w_hh = dr[:direct_rows], d_w_hh[:direct_rows]
-            matmul(dr, h, d_w_hh, tf32)
-        if job.link is not None and job.d_new_h is not None:
-            matmul(job.d_new_h[:, d].T, job.link[:, d], d_w_hr, tf32)
+    both = _joint(grads[0][1], grads[1][1]) if grads[1:] else None
+    if grads[0][1] is not None or grads[-1][1] is not None:
+        # Each has the direction first.
+        h, dr = job.saved[..., call.layout[0] : call.layout[1]], d_recurrent.permute(1, 2, 0)
+        if scan.input_mask is not None:
+            h = h * scan.input_mask[:, _sequence_of_row(scan)]
+        h = h if call.lengths is None else real_rows(h)
+        targets: Any = enumerate(own[1] for own in grads) if both is None else [(slice(None), both)]
+        for d, d_w_hh in targets:
+            if d_w_hh is not None and direct_rows < dr.shape[1] and link is not None:
+                linked = np.s_[..., direct_rows:, :]
+                matmul(dr[d][linked], link.transpose(0, 1)[d], d_w_hh[linked], tf32)
+            if d_w_hh is not None:
+                matmul(dr[d, :direct_rows], h[d], d_w_hh[..., :direct_rows, :], tf32)
+    if job.link is not None and job.d_new_h is not None:
+        for d, own in enumerate(grads):
+            matmul(job.d_new_h[:, d].T, job.link[:, d], own[4], tf32)
+
+
+def _joint(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    """Return the tensor whose halves these gradients are, if they were allocated so."""
+    if first is None or second is None or first._base is not second._base:
+        return None
+    return first._base
 
 
 def _vector_grads(call: Recurrence, job: Backward, grads: list[list[Any]]) -> None:

@@ -107,7 +107,8 @@ def _run_child(order: tuple[Any, ...], known: Findings) -> tuple[Findings, bool]
     command, status = [sys.executable, "-c", PROGRAM, *map(str, sys.path)], None
     given = {
         "input": pickle.dumps((*order, known)),
-        "env": os.environ | {"CUDA_LAUNCH_BLOCKING": "0"},
+        "env": os.environ
+        | {"CUDA_LAUNCH_BLOCKING": "0", catalog.FREE_PROCESSORS: str(catalog.left_free())},
     }
     try:
         done = subprocess.run(

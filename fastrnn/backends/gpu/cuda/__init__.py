@@ -8,19 +8,26 @@ from fastrnn.backends.gpu.catalog import Kernel
 from fastrnn.backends.gpu.cuda import device, pair_ops, recurrence
 from fastrnn.backends.gpu.cuda.plan import Algorithm
 
+
+def _scan(algorithm: Algorithm) -> Kernel:
+    forward, backward = (partial(recurrence.launch, algorithm, way) for way in (False, True))
+    phased = algorithm == Algorithm.PHASED
+    return Kernel(
+        "cuda",
+        algorithm.name.lower(),
+        "recurrence",
+        partial(recurrence.binaries, algorithm),
+        partial(around_scan.forward, forward, prepares=True),
+        partial(around_scan.backward, backward, prepares=True, sums_biases=not phased),
+        tier=phased,
+    )
+
+
 KERNELS = [
-    *(
-        Kernel(
-            "cuda",
-            algorithm.name.lower(),
-            "recurrence",
-            partial(recurrence.binaries, algorithm),
-            partial(around_scan.forward, partial(recurrence.launch, algorithm, False)),
-            partial(around_scan.backward, partial(recurrence.launch, algorithm, True)),
-            tier=algorithm == Algorithm.PHASED,
-        )
-        for algorithm in Algorithm
+    _scan(Algorithm.STEP)._replace(
+        name="direct", binaries=recurrence.direct_binaries, forward=recurrence.direct_forward
     ),
+    *map(_scan, Algorithm),
     Kernel(
         "cuda",
         "pooling",

@@ -20,11 +20,13 @@ FORMATS = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 @functools.cache
 def limits(device: torch.device) -> Limits | str:
     """Return the card's limits, or why the kernels cannot run on it."""
-    if catalog.card(device) is None or torch.version.hip:
+    card, index = catalog.card(device), device.index or 0
+    if card is None or torch.version.hip:
         return "the tensors are not on an NVIDIA GPU"
     try:
         with torch.cuda.device(device.index):
-            return Limits(*module.limits(device.index or 0))
+            blocks, shared_bytes = module.limits(index, compat.raw_stream(index))
+        return Limits(min(blocks, card.processors), shared_bytes)
     except RuntimeError as error:  # such as a driver that is older than the nvcc which built them
         return f"the CUDA kernels do not load: {error}"
 
@@ -34,8 +36,11 @@ def one_binary(problem: Problem, batch: int, steps: int) -> list[str] | str:
     return found if isinstance(found, str) else [problem.op]
 
 
-def launch(kernel: str, like: Tensor, *fields: float) -> None:
-    """Run on the current stream of the device of `like`. The job's fields follow its dtype."""
+def launch(kernel: str, like: Tensor, *fields: float, alive: object = None) -> None:
+    """Run on the current stream of the device of `like`. The job's fields follow its dtype.
+
+    `alive` lets a deferred call hold on to memory that they point to.
+    """
     index = like.get_device()
     try:
         getattr(module, kernel)((index, compat.raw_stream(index), FORMATS[like.dtype], *fields))

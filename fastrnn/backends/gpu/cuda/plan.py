@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fastrnn.backends.gpu.cuda.products import (
     FRAGMENT_BYTES,
+    L2_BYTES_PER_CYCLE,
     L2_CYCLES,
     THREADS,
     WARPS,
@@ -18,12 +19,13 @@ from fastrnn.backends.gpu.cuda.products import (
     barrier_cycles,
     count,
     cuts,
+    divisor,
 )
 from fastrnn.cells import Cell
 
 _COUNTER_BYTES = 128
 _HEADER_BYTES = 128  # of shared memory, before the biases
-_HELD_TILES, _HELD_CHUNKS = 3, 4  # what a warp of the block algorithm keeps in registers
+_HELD_ROWS = 8
 _MOST_ROWS = 256
 
 
@@ -31,9 +33,16 @@ class Algorithm(IntEnum):
     """In order of preference. docs/cuda.md describes them."""
 
     BLOCK = 0
-    GRID = 1
-    STEP = 2
-    PHASED = 3
+    LINKED = 1
+    GRID = 2
+    STEP = 3
+    PHASED = 4
+
+    def held(self, backward: bool) -> tuple[int, int]:
+        """The tiles and chunks that a warp keeps in registers; see launches.h."""
+        if self > Algorithm.LINKED:
+            return 0, 0
+        return (2, 6) if backward and self == Algorithm.LINKED else (3, 4)
 
 
 class Limits(NamedTuple):
@@ -52,6 +61,7 @@ class Shape(NamedTuple):
     projected: bool
     layer_norm: bool
     one_step: bool
+    plain: bool = False  # an LSTM or a GRU without options
 
     def chunks(self, depth: int) -> int:
         return count(depth * self.itemsize, 64)
@@ -91,23 +101,29 @@ def make_plan(algorithm: Algorithm, shape: Shape, card: Limits, backward: bool) 
         shape.projected or shape.layer_norm or cell.direct_gates < cell.gates
     ):
         return "it has one phase a step, and a projection, a norm or Cho's GRU needs more"
-    if algorithm == Algorithm.BLOCK and shape.exact:
+    if algorithm <= Algorithm.LINKED and shape.exact:
         return "it has no registers to spare for float32 without TF32"
+    if algorithm == Algorithm.LINKED and (not shape.plain or shape.hidden % 4):
+        return "it takes an LSTM or a GRU without options, whose hidden size is a multiple of 4"
     best = min(splits(algorithm, shape, card, backward), default=None)
     if best is None:
-        return f"a hidden size of {shape.hidden} does not fit it on this card"
-    return lay_out(algorithm, shape, best)
+        return (
+            f"a hidden size of {shape.hidden} at batch {shape.batch} does not fit it on this card"
+        )
+    return lay_out(algorithm, shape, best, backward)
 
 
 def splits(algorithm: Algorithm, shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
     """Yield every way to run the algorithm that fits the card."""
     if algorithm == Algorithm.BLOCK:
         ways = _block(shape, card, backward)
+    elif algorithm == Algorithm.LINKED:
+        ways = _linked(shape, card, backward)
     elif algorithm == Algorithm.PHASED:
         ways = _phased(shape, card, backward)
     else:
         ways = _grid(shape, card, backward, persistent=algorithm == Algorithm.GRID)
-    return (way for way in ways if _shared(algorithm, shape, way)[-1] <= card.shared_bytes)
+    return (w for w in ways if _shared(algorithm, shape, w, backward)[-1] <= card.shared_bytes)
 
 
 def _fused_size(shape: Shape, units: int, parts: int, backward: bool) -> tuple[int, int]:
@@ -118,21 +134,48 @@ def _fused_size(shape: Shape, units: int, parts: int, backward: bool) -> tuple[i
     return count(gates * units, 16), shape.chunks(shape.hidden)
 
 
+def _held_product(algorithm: Algorithm, shape: Shape, units: int, backward: bool) -> Product | None:
+    """Give each warp one piece, if that can be done."""
+    (tiles, chunks), held = _fused_size(shape, units, 1, backward), algorithm.held(backward)
+    folds = min(WARPS // count(tiles, held[0]), count(chunks, held[1]))
+    return Product.cut(tiles, chunks, held[0], folds) if folds else None
+
+
 def _block(shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
-    tiles, chunks = _fused_size(shape, shape.hidden, 1, backward)
-    folds = min(WARPS // count(tiles, _HELD_TILES), count(chunks, _HELD_CHUNKS))
     # The product takes as long for one sequence as for eight, and the cell does not.
-    rows = min(8, THREADS // shape.hidden, count(shape.batch * shape.directions, card.blocks))
-    if folds and rows:
-        main = Product.cut(tiles, chunks, _HELD_TILES, folds)
+    spread = count(shape.batch * shape.directions, card.blocks)
+    rows = min(_HELD_ROWS, THREADS // shape.hidden, spread)
+    if rows and (main := _held_product(Algorithm.BLOCK, shape, shape.hidden, backward)):
         yield Split(0, rows, count(shape.batch, rows), 1, False, main, units=shape.hidden)
+
+
+def _linked(shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
+    """Every block reads its tile's whole operand, so it pays to have few sequences in a tile."""
+    for units in range(8, min(shape.hidden, THREADS + 1), 8):  # whole sectors
+        slices = count(shape.hidden, units)
+        at_once = card.blocks // (slices * shape.directions)
+        rows = count(shape.batch, at_once or 1)
+        main = _held_product(Algorithm.LINKED, shape, units, backward)
+        if main and at_once and rows <= min(_HELD_ROWS, THREADS // units):
+            spare = max(main.chunk_share - Algorithm.LINKED.held(backward)[1], 0)
+            mail = main.chunks * rows * 128 / L2_BYTES_PER_CYCLE
+            cycles = mail + main.tile_share * (30 * main.chunk_share + 70 * spare) + 10 * main.folds
+            yield Split(cycles, rows, count(shape.batch, rows), slices, False, main, units)
+
+
+def _run(shape: Shape, rows: int, units: int, vector: int) -> int:
+    """Return the units in half a sector of a streamed operand, or 0 if threads cannot fill it."""
+    run = 16 // shape.itemsize
+    fits = count(rows, 2) * 2 * units <= THREADS * vector
+    return run if fits and units % run == 0 and shape.hidden % run == 0 else 0
 
 
 def _slicings(hidden: int, card: Limits) -> Iterator[tuple[int, int]]:
     """Yield the units of a slice and of a thread."""
     for vector in (1, 4) if hidden % 4 == 0 else (1,):
         sizes = {count(hidden, n * vector) * vector for n in range(1, card.blocks + 1)}
-        for units in sizes | {min(hidden, 16), min(hidden, 32)}:
+        sizes |= {min(hidden, count(size, 8) * 8) for size in (*sizes, 16, 32)}
+        for units in sizes:
             if units <= THREADS * vector:
                 yield units, vector
 
@@ -153,9 +196,10 @@ def _grid(shape: Shape, card: Limits, backward: bool, persistent: bool) -> Itera
             groups = min(at_once, tiles) if persistent else tiles
             rounds = count(tiles, at_once) * count(blocks, card.blocks)
             rest = barrier_cycles(slices) + barrier_cycles(parts) + rows * units + 100 * vector
-            for main in cuts(*size, rows, WARPS, 6, shape.exact):
-                fits = main.weight_bytes < card.shared_bytes
-                for resident in {False, fits and persistent and not shape.one_step}:
+            rest += 0 if _run(shape, rows, units, vector) else L2_CYCLES  # partial sectors
+            fits = size[0] * size[1] * FRAGMENT_BYTES < card.shared_bytes
+            for resident in {False, fits and persistent and not shape.one_step}:
+                for main in cuts(*size, rows, WARPS, 6, shape.exact, resident):
                     cycles = rounds * (rest + main.cycles(rows, 1, resident, shape.exact))
                     yield Split(cycles, rows, groups, slices, resident, main, units, vector, parts)
 
@@ -176,7 +220,7 @@ def _phased(shape: Shape, card: Limits, backward: bool) -> Iterator[Split]:
             cycles, chosen = 0.0, [Product(), Product()]
             for i, (outputs, depth) in enumerate(matrices):
                 size = count(outputs, 16), shape.chunks(depth)
-                ways = cuts(*size, rows, WARPS * slices, 4, shape.exact)
+                ways = cuts(*size, rows, WARPS * slices, 4, shape.exact, False)
                 cost, chosen[i] = min((w.cycles(rows, slices, False, shape.exact), w) for w in ways)
                 cycles += cost + 2 * barrier_cycles(slices)
             for resident in (False, True):
@@ -190,21 +234,22 @@ def _offsets(*sizes: int) -> list[int]:
     return list(accumulate(count(size, 128) * 128 for size in sizes))
 
 
-def _shared(algorithm: Algorithm, shape: Shape, split: Split) -> list[int]:
+def _shared(algorithm: Algorithm, shape: Shape, split: Split, backward: bool) -> list[int]:
     """Return where the sums, the operand and the weights start in shared memory, and its size."""
     main = split.main
     if algorithm == Algorithm.PHASED:
         scratch = count(split.rows, split.slices) * shape.scratch * 4
         return _offsets(_HEADER_BYTES, scratch * split.resident, 0, 0)
     operand, weights = 0, (main.weight_bytes + FRAGMENT_BYTES) * split.resident
-    if algorithm == Algorithm.BLOCK:
-        operand = main.chunks * FRAGMENT_BYTES
-        weights = WARPS * _HELD_TILES * max(main.chunk_share - _HELD_CHUNKS, 0) * FRAGMENT_BYTES
+    tiles, chunks = algorithm.held(backward)
+    if tiles:
+        operand = (main.chunks | 1) * split.rows * 64
+        weights = WARPS * tiles * max(main.chunk_share - chunks, 0) * FRAGMENT_BYTES
     biases = 2 * shape.cell.gates * split.units * 4
     return _offsets(_HEADER_BYTES + biases, main.sum_bytes(split.rows), operand, weights)
 
 
-def lay_out(algorithm: Algorithm, shape: Shape, split: Split) -> Plan:
+def lay_out(algorithm: Algorithm, shape: Shape, split: Split, backward: bool) -> Plan:
     main, second, rows = split.main, split.second, split.rows
     tiles = count(shape.batch, rows)
     groups, operand_chunks = tiles * shape.directions, main.chunks * split.parts
@@ -216,23 +261,39 @@ def lay_out(algorithm: Algorithm, shape: Shape, split: Split) -> Plan:
     else:
         counters, slices = groups * (split.slices + 1) * (algorithm == Algorithm.GRID), split.slices
         buffers = 0 if algorithm == Algorithm.BLOCK else 2
+        per_chunk = groups * rows * 128 if algorithm == Algorithm.LINKED else per_chunk
         sums = groups * slices * split.parts * THREADS * split.vector * 4 * (split.parts > 1)
         state = 2 * shape.hidden * (algorithm == Algorithm.STEP)
-    operand, second_operand, zeroed, second_fragments, sums_at, state_at, size = _offsets(
+    gate_rows, summing = shape.cell.gates * shape.hidden, backward and algorithm != Algorithm.PHASED
+    arrivals, operand, second_operand, zeroed, second_fragments, *later, size = _offsets(
         counters * _COUNTER_BYTES,
+        shape.directions * slices * 4 * summing,
         buffers * operand_chunks * per_chunk,
         second.chunks * per_chunk,
         shape.directions * slices * main.weight_bytes,
         shape.directions * second.weight_bytes + FRAGMENT_BYTES,  # tiles are read in pairs
         sums,
         shape.directions * shape.batch * state * 4 * (not split.resident),
+        groups * (1 if shape.cell.additive else 2) * gate_rows * 4 * summing,
     )
-    shared = _shared(algorithm, shape, split)
+    sums_at, state_at, bias_sums = later
+    held = algorithm <= Algorithm.LINKED
+    run = (not held and _run(shape, rows, split.units, split.vector)) or split.units
+    depth = (gate_rows if backward else shape.hidden) * shape.itemsize
+    shared = _shared(algorithm, shape, split, backward)
     fields = (
-        *(int(algorithm), split.vector, rows, tiles, split.groups, split.slices),
-        *(split.units, split.parts, split.resident, *shared),
-        *(zeroed, sums_at, state_at, state),
-        *(*main, zeroed, operand, operand_chunks),
-        *(*second, second_fragments, second_operand, second.chunks),
+        *(
+            int(algorithm),
+            held and shape.plain,
+            split.vector,
+            rows,
+            tiles,
+            split.groups,
+            split.slices,
+        ),
+        *(split.units, split.parts, run, *divisor(depth // 8), split.resident, *shared),
+        *(zeroed, sums_at, state_at, state, arrivals, bias_sums),
+        *(*main.fields(rows), zeroed, operand, operand_chunks),
+        *(*second.fields(rows), second_fragments, second_operand, second.chunks),
     )
     return Plan(split, fields, shared[-1], size)

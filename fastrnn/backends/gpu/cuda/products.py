@@ -21,6 +21,11 @@ def count(total: int, each: int) -> int:
     return -(-total // each)
 
 
+def divisor(value: int) -> tuple[int, int]:
+    """The fields of a `Divisor` in csrc/cuda/jobs.h."""
+    return value, count(1 << 40, value or 1)
+
+
 class Product(NamedTuple):
     tiles: int = 0
     chunks: int = 0
@@ -38,16 +43,22 @@ class Product(NamedTuple):
     def weight_bytes(self) -> int:
         return self.tiles * self.chunks * FRAGMENT_BYTES
 
+    def fields(self, rows: int) -> tuple[int, ...]:
+        """The start of `Product` in csrc/cuda/jobs.h."""
+        groups, folds = count(self.tiles, self.tile_share or 1), self.folds
+        return *self[:4], groups * folds * count(rows, 16), *divisor(groups), *divisor(folds)
+
     def sum_bytes(self, rows: int) -> int:
         return self.folds * rows * (self.tiles * 16 + 4) * 4
 
     def cycles(self, rows: int, blocks: int, resident: bool, exact: bool) -> float:
         """Estimate the time from that of shared memory, L2 and a warp, which mostly overlap."""
         bands, groups = count(rows, 16), count(self.tiles, self.tile_share)
-        weights = count(self.tiles, 2) * 2 * self.chunks * FRAGMENT_BYTES * bands / blocks
+        tiles = count(self.tiles, 2) * 2 if resident else self.tiles
+        weights = tiles * self.chunks * FRAGMENT_BYTES * bands / blocks
         operand = groups * self.chunks * rows * 64 / blocks
         passes = 3 if exact else 1
-        per_chunk = max(L2_CYCLES / 3, self.tile_share * passes * (64 if resident else 200))
+        per_chunk = max(L2_CYCLES / (1 + resident), self.tile_share * passes * 64)
         rounds = count(groups * self.folds * bands, WARPS * blocks)
         times = (
             (weights * passes + operand) / SHARED_BYTES_PER_CYCLE,
@@ -64,12 +75,12 @@ def barrier_cycles(blocks: int) -> int:
 
 
 def cuts(
-    tiles: int, chunks: int, rows: int, warps: int, most_folds: int, exact: bool
+    tiles: int, chunks: int, rows: int, warps: int, most_folds: int, exact: bool, resident: bool
 ) -> set[Product]:
     """Return the ways worth comparing: one fold, or enough of them to fill the warps."""
     return {
         Product.cut(tiles, chunks, share, min(folds, most_folds))
-        for share in ((2, 4) if exact else (2, 4, 6))
+        for share in ((2, 4, 6) if resident else (2, 3))[: 3 - exact - (not resident)]
         if share < tiles + 2
         for folds in (1, warps // (count(tiles, share) * count(rows, 16)))
     }

@@ -5,15 +5,18 @@ import struct
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fastrnn.backends.gpu.cuda import device
 from fastrnn.backends.gpu.cuda.plan import Algorithm, Plan, Shape, make_plan
 from fastrnn.backends.gpu.recurrence import Backward, Forward, Scan
+from fastrnn.backends.gpu.tensors import dense
 from fastrnn.backends.native import Pointers
-from fastrnn.calls import Problem
+from fastrnn.calls import Problem, Recurrence, Tensors
 from fastrnn.cells import CELLS
 
-_NO_WEIGHTS = (None,) * 8
+_NO_WEIGHTS = (None,) * 9
+_DIRECT_BATCH = 256  # past which tensor cores must win
 
 
 @functools.lru_cache(maxsize=4096)
@@ -25,7 +28,8 @@ def _plan(
     if isinstance(limits, str):
         return limits
     sizes = c.hidden, c.width, batch, c.directions, c.dtype.itemsize
-    shape = Shape(CELLS[c.cell], *sizes, exact, c.projected, "layer_norm" in c.options, one_step)
+    norm, plain = "layer_norm" in c.options, c.cell in ("lstm", "gru") and not c.options
+    shape = Shape(CELLS[c.cell], *sizes, exact, c.projected, norm, one_step, plain)
     return make_plan(algorithm, shape, limits, backward)
 
 
@@ -41,28 +45,48 @@ def binaries(algorithm: Algorithm, problem: Problem, batch: int, steps: int) -> 
     return names
 
 
-def launch(algorithm: Algorithm, backward: bool, scan: Scan, job: Forward | Backward) -> None:
-    call, cell, x = scan.call, scan.call.cell, scan.call.x
+def launch(algorithm: Algorithm, backward: bool, scan: Scan, job: Forward | Backward) -> Any:
+    """Forward, this only prepares, and returns what scans once the input has been projected."""
+    call, x = scan.call, scan.call.x
     plan = _plan(algorithm, scan.problem, call.batch, call.steps == 1, backward)
     if isinstance(plan, str):
         raise RuntimeError(f"this CUDA kernel cannot run the call: {plan}")
-    tensors: list[Any] = list(scan.tensors)
-    for w in scan.weights:
-        tensors += w.w_hh, w.w_hr, w.b_ih, w.b_hh, w.gain_ih, w.gain_hh, w.gain_c, w.bias_c
-    tensors += _NO_WEIGHTS * (2 - call.directions)
     workspace = x.new_empty(plan.workspace, dtype=torch.uint8)
-    addresses = Pointers().dense(*tensors, workspace, *job)  # all dense, so nothing is copied
-    device.launch(
-        "scan_backward" if backward else "scan_forward",
-        x,
-        x.dtype == torch.float32 and not scan.tf32,
-        scan.vector_dtype == torch.float32,
+    fields = _job(scan, plan.fields, workspace, scan.stacked, *job, *scan.d_biases * backward)
+    device.launch("scan_backward" if backward else "prepare_forward", x, *fields)
+    return functools.partial(device.launch, "scan_forward", x, *fields, alive=workspace)
+
+
+def direct_binaries(problem: Problem, batch: int, steps: int) -> list[str] | str:
+    if steps > 1 or batch > _DIRECT_BATCH or problem.form not in ("step", "padded"):
+        return f"it takes one step of up to {_DIRECT_BATCH} sequences, without lengths"
+    if problem.options or problem.projected:
+        return "it takes no options"
+    names = binaries(Algorithm.STEP, problem, batch, steps)
+    return names if isinstance(names, str) else ["DIRECT", names[1]]
+
+
+def direct_forward(call: Recurrence, outputs: Tensors) -> None:
+    scan, inputs = Scan(call, True), dense(call.x, call.h0, call.c0)
+    device.launch("direct_forward", call.x, *_job(scan, (), *inputs, *outputs[:3], outputs[4]))
+
+
+def _job(scan: Scan, plan: tuple[int, ...], *buffers: Tensor | None) -> tuple[int, ...]:
+    """The fields of a job in csrc/cuda/jobs.h that follow its dtype."""
+    call, cell, tensors = scan.call, scan.call.cell, list[Any](scan.tensors)
+    for w in scan.weights:
+        tensors += w.w_ih, w.w_hh, w.w_hr, w.b_ih, w.b_hh, *w[5:]
+    tensors += _NO_WEIGHTS * (2 - call.directions)
+    addresses = Pointers().dense(*tensors, *buffers)  # all dense, so nothing is copied
+    return (
+        call.x.dtype == torch.float32 and not scan.tf32,
+        *(scan.weights[0].w_hh.dtype == torch.float32, scan.vector_dtype == torch.float32),
         device.module.CELLS[call.cell_name],
         *(cell.gates, cell.direct_gates, cell.norm_split, cell.keeps, cell.cell_state),
-        *(call.steps, call.batch, call.rows, call.directions, call.hidden, call.width),
-        *call.layout,
+        *(call.steps, call.batch, call.rows, call.directions),
+        *(call.input_size, call.hidden, call.width, *call.layout),
         int.from_bytes(struct.pack("<f", call.zoneout), "little"),
         *addresses[: len(tensors)],
-        *plan.fields,
+        *plan,
         *addresses[len(tensors) :],
     )

@@ -26,6 +26,13 @@ RECURRENCES = [
     ("block", TF32, replace(_TINY, cell="gru", form="packed", hidden=70, steps=2, batch=2), {}),
     ("block", TF32, replace(_TINY, form="step", steps=1, hidden=81, batch=1), {}),
     ("block", BF16, replace(_TINY, cell="rnn_tanh", zoneout="mean", state=False), {}),
+    ("block", F16, replace(_TINY, hidden=20, batch=6, directions=2), {}),
+    ("linked", F16, replace(_TINY, hidden=20, batch=3), {"slices": 3}),
+    ("linked", TF32, replace(_TINY, cell="gru", form="packed", hidden=12, directions=2), {}),
+    ("linked", BF16, replace(_TINY, form="padded", hidden=16, batch=5, steps=4), {"groups": 2}),
+    ("direct", F32, replace(_TINY, form="step", steps=1, hidden=13, batch=6), {}),
+    ("direct", F16, RecurrenceCase("gru", steps=1, hidden=8, input_size=132, directions=2), {}),
+    ("direct", BF16, RecurrenceCase("rnn_tanh", steps=1, state=False, bias=False), {}),
     ("grid", F32, replace(_LSTM, hidden=9), {"slices": 2, "parts": 2, "resident": True}),
     ("grid", F16, replace(_TINY, hidden=40, batch=18), {"slices": 4, "parts": 4, "vector": 4}),
     ("grid", BF16, replace(_OPTIONS, cell="gru", form="packed", hidden=12), {"vector": 4}),
@@ -61,7 +68,7 @@ def serving(name, dtype=F32, **wanted):
         fields = {key: value for key, value in wanted.items() if backward or key != "parts"}
         ways = plan.splits(algorithm, shape, limits._replace(blocks=4), backward)  # as on the host
         best = min(way for way in ways if way._replace(**fields) == way)
-        return plan.lay_out(algorithm, shape, best)
+        return plan.lay_out(algorithm, shape, best, backward)
 
     with (
         only(kernel),

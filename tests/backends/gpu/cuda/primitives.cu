@@ -141,6 +141,32 @@ struct Exchange {
   }
 };
 
+// The same without a barrier: a word counts once it has the round's tag.
+struct Links {
+  int* wrong;
+  Tagged* mail;
+  uint32_t rounds;
+
+  FASTRNN_INLINE void run() const {
+    const int own = block() * kThreads + thread(), all = blocks() * kThreads;
+    for (uint32_t round = 1; round <= rounds; ++round) {
+      send(mail + round % 2 * all + own, {round * all + own, round});
+      for (int other = 2 * thread(); other < all; other += 2 * kThreads) {
+        Pack<Tagged, 2> found = look(mail + round % 2 * all + other);
+        for (uint32_t looks = 0; found.at[0].tag != round || found.at[1].tag != round; ++looks) {
+          give_way(looks), found = look(mail + round % 2 * all + other);
+        }
+        for (int i = 0; i < 2; ++i) wrong[own] += found.at[i].word != round * all + other + i;
+      }
+      sync_block();
+    }
+  }
+};
+
+struct Idle {
+  FASTRNN_INLINE void run() const {}
+};
+
 // Waits for a block that does not exist, which must end the program with an error.
 struct Abandoned {
   int* wrong;
@@ -160,10 +186,12 @@ int main(int, char** arguments) {
   if (name == "reductions") wrong = failures<Reductions>({1, kReductionBytes});
   if (name == "abandoned") wrong = failures<Abandoned>({1}, allocate<char>(kCounterBytes));
   if (name == "barrier") {
-    const Limits limits = limits_of<Exchange>(0);
+    const Limits limits = limits_of<Idle>({0, nullptr});
     const int count = limits.resident_blocks;
     wrong = failures<Exchange>({count, limits.shared_bytes, true}, allocate<char>(kCounterBytes),
                                allocate<Words>(2 * count * kThreads), 4 * count);
+    wrong += failures<Links>({count, limits.shared_bytes, true},
+                             allocate<Tagged>(2 * count * kThreads), uint32_t(4 * count));
   }
   std::printf("%d wrong\n", wrong);
   return wrong != 0;

@@ -1,41 +1,64 @@
 """The machine code in the module as it was built."""
 
-import importlib.util
 import re
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from tests.support import sass
+
 module = pytest.importorskip("fastrnn._cuda", reason="the CUDA kernels were not built")
+pytest.importorskip("triton", reason="needs its cuobjdump")
 
 
-def dump(*options):
-    triton = importlib.util.find_spec("triton")
-    bundled = triton and Path(triton.origin).parent / "backends" / "nvidia" / "bin"
-    program = shutil.which("cuobjdump") or shutil.which("cuobjdump", path=bundled)
-    if not program:
-        pytest.skip("needs cuobjdump")
-    command = [program, *options, module.__file__]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+@pytest.fixture(scope="module", params=["sm_80", "sm_90a"])
+def scans(request):
+    kernels = sass.kernels(module.__file__, request.param)
+    scans = {name: code for name, code in kernels.items() if re.search("Fused|Phased", name)}
+    assert len(scans) == 3 * 2 * 8  # formats, passes, kernels
+    return scans
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
-def test_no_kernel_spills(architecture):
-    parts = [part for part in dump("-res-usage").split("Fatbin ") if f"= {architecture}\n" in part]
-    stacks = dict(re.findall(r"Function (\S+):\s+REG:\d+ STACK:(\d+)", "".join(parts)))
-    loops = [name for name in stacks if re.search("(Fused|Phased)(For|Back)ward", name)]
-    assert len(loops) == 3 * 2 * 4  # formats, passes, kernels
-    assert [name for name, stack in stacks.items() if stack != "0"] == []
+def test_no_product_waits_for_a_load_that_it_has_just_issued(scans):
+    for name, code in scans.items():
+        assert set(map(sass.exposed_waits, sass.innermost(sass.loops(code)))) == {0}, name
+
+
+def test_no_time_loop_divides(scans):
+    for name, code in scans.items():
+        # A group's loop over its tiles also holds what is done once for each.
+        loops = [body for body in sass.loops(code) if not sass.count(body, "ATOM")]
+        assert loops and not any(sass.count(body, sass.DIVISION) for body in loops), name
+
+
+def test_the_first_load_follows_the_barrier_and_nothing_there_empties_l1(scans):
+    for name, code in scans.items():
+        if "Held" not in name:
+            assert sass.barrier_to_load(code) < 30, name
+        loops = [body for body in sass.loops(code) if not sass.count(body, "ATOM")]
+        assert not sass.count(loops[0], "CCTL"), name
+
+
+def test_a_plain_small_lstm_has_a_short_time_loop():
+    for name, code in sass.kernels(module.__file__, "sm_90a").items():
+        if "false>,PlainForm<Lstm>" in name:
+            assert len(sass.loops(code)[0]) <= (401 if "Forward" in name else 355), name
+
+
+def test_each_architecture_is_there_and_no_kernel_spills():
+    parts = sass.cuobjdump("-res-usage", module.__file__).split("Fatbin ")
+    built = {name for part in parts for name in re.findall(r"arch = (sm_\w+)", part)}
+    offered = subprocess.run("nvcc --list-gpu-code", shell=True, capture_output=True, text=True)
+    assert built >= {"sm_80", "sm_90a", *{"sm_100", "sm_120"} & {*offered.stdout.split()}}
+    assert re.findall(r"Function (\S+):\s+REG:\d+ STACK:[^0]", "".join(parts)) == []
 
 
 def test_newer_cards_get_ptx_with_tensor_core_products():
-    ptx = dump("-ptx")
+    ptx = sass.cuobjdump("-ptx", module.__file__)
     assert set(re.findall(r"\.target (\w+)", ptx)) == {"sm_80"}
     assert set(re.findall(r"mma\.sync\S+\.f32\.(\w+)\.\1\.f32", ptx)) == {"f16", "bf16", "tf32"}
 
 
 def test_a_missing_card_is_an_error():
     with pytest.raises(RuntimeError, match="CUDA error"):
-        module.limits(10_000)
+        module.limits(10_000, 0)

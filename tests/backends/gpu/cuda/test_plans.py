@@ -31,6 +31,7 @@ def shapes(draw):
         projected=projected,
         layer_norm=draw(st.integers(0, 3)) == 3,
         one_step=draw(st.booleans()),
+        plain=cell.gates > 1 and draw(st.booleans()),
     )
 
 
@@ -48,14 +49,16 @@ def test_plans_cover_the_layer_and_fit_the_card(shape, card, backward):
         if split.slices > 1 and algorithm != Algorithm.STEP:
             assert split.groups * shape.directions * split.slices <= card.blocks
         assert (main.folds - 1) * main.chunk_share < main.chunks <= main.folds * main.chunk_share
-        assert main.tile_share <= (4 if shape.exact else 6)
+        assert main.tile_share <= (2 if shape.exact else 3) * (
+            1 + (split.resident and algorithm == Algorithm.GRID)
+        )
         if algorithm != Algorithm.GRID:
             assert split.groups * split.rows >= shape.batch
         if algorithm != Algorithm.PHASED:
             assert split.slices * split.units >= shape.hidden
             assert split.rows * split.units <= THREADS * split.vector
             assert split.slices % split.parts == split.units % split.vector == 0
-        if algorithm == Algorithm.BLOCK:
+        if algorithm <= Algorithm.LINKED:
             assert split.rows <= 8 and count(main.tiles, main.tile_share) * main.folds <= WARPS
 
 
@@ -65,3 +68,11 @@ def test_a_large_layer_stays_on_chip_and_splits_its_backward_sum(backward):
     split = make_plan(Algorithm.GRID, shape, H100, backward).split
     assert split.resident and split.groups * split.rows >= shape.batch
     assert (split.parts > 1) == backward
+    assert split.units % 8 == 0  # whole sectors
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_long_sequence_with_a_small_batch_has_its_weights_in_registers(backward):
+    shape = Shape(CELLS["lstm"], 768, 768, 16, 1, 2, False, False, False, False, plain=True)
+    split = make_plan(Algorithm.LINKED, shape, H100, backward).split
+    assert split.rows <= 4 and Algorithm.LINKED.held(backward)[1] >= 0.75 * split.main.chunk_share

@@ -6,7 +6,6 @@ line of JSON for each kernel.
 
 import json
 import re
-import subprocess
 import sys
 import tempfile
 from types import SimpleNamespace
@@ -17,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 
 from fastrnn.backends.gpu.triton import KERNELS, launch
 from fastrnn.calls import AllPairs, Manhattan, Pooling, Recurrence
-from tests.support import kernels
+from tests.support import kernels, sass
 from tests.support.card import CARDS
 from tests.support.kernels import PairCase, RecurrenceCase
 
@@ -48,10 +47,21 @@ def resources(compiled):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(compiled.asm["cubin"])
         file.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
-        text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        text = sass.cuobjdump("--dump-resource-usage", file.name)
+        (code,) = sass.kernels(
+            file.name, re.search(r"\.target (\w+)", compiled.asm["ptx"])[1]
+        ).values()
     registers, stack = re.search(r"REG:(\d+) STACK:(\d+)", text).groups()
-    return dict(registers=int(registers), stack=int(stack), shared=compiled.metadata.shared)
+    loops = sass.loops(code)
+    return dict(
+        registers=int(registers),
+        stack=int(stack),
+        shared=compiled.metadata.shared,
+        instructions=len(loops[0]) if loops else 0,
+        divisions=sass.count(loops[0], sass.DIVISION) if loops else 0,
+        exposed=sum(map(sass.exposed_waits, sass.innermost(loops))),
+        wgmma=sass.count(code, "HGMMA"),
+    )
 
 
 def launches(shape, kernel_name):

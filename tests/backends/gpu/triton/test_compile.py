@@ -39,6 +39,7 @@ def test_kernels_compile(architecture):
     kernels = [json.loads(line) for line in result.stdout.splitlines()]
     assert {kernel["job"] for kernel in kernels} == set(jobs)
     assert [kernel for kernel in kernels if kernel["shared"] > kernel["limit"]] == []
+    assert [kernel for kernel in kernels if kernel["divisions"]] == []
     spilling = [kernel for kernel in kernels if kernel["stack"]]
     if spilling and triton.__version__.startswith("3.6."):
         pytest.xfail(f"Triton 3.6 spills a few registers: {spilling}")

@@ -84,20 +84,37 @@ inline float shuffle_xor(float x, int lanes) {
   return host::exchange({{}, {}, x})[thread() % 32 ^ lanes].shuffled;
 }
 
-inline int afresh(int x) { return x; }
-inline void fail() {
+template <class T>
+T afresh(T x) {
+  return x;
+}
+template <class T>
+T* in_register(T* shared) {
+  return shared;
+}
+#ifdef FASTRNN_IMPATIENT
+constexpr uint32_t kMostLooks = 500;
+#else
+constexpr uint32_t kMostLooks = 25'000;
+#endif
+inline void give_way(uint32_t looks) {
+  usleep(looks < 20 ? 200 * (1 + looks) : 4000);  // whole blocks may be looking
+  if (looks < kMostLooks) return;
   std::fputs("fastrnn: CUDA error: a kernel gave up\n", stderr);
   std::_Exit(1);
 }
-#ifdef FASTRNN_IMPATIENT
-constexpr uint32_t kMostLooks = 10'000;
-#else
-constexpr uint32_t kMostLooks = 500'000;
-#endif
 inline void signal(uint32_t* counter) { __atomic_fetch_add(counter, 1, __ATOMIC_RELEASE); }
+inline uint32_t count_in(uint32_t* counter) {
+  return __atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL);
+}
 inline uint32_t observe(const uint32_t* counter) {
-  usleep(200);
   return __atomic_load_n(counter, __ATOMIC_ACQUIRE);
+}
+inline void send(Tagged* to, Tagged value) { __atomic_store(to, &value, __ATOMIC_RELAXED); }
+inline Pack<Tagged, 2> look(const Tagged* from) {
+  Pack<Tagged, 2> found;
+  for (int i = 0; i < 2; ++i) __atomic_load(from + i, found.at + i, __ATOMIC_RELAXED);
+  return found;
 }
 inline float load_past_l1(const float* from) { return *from; }
 inline Words load_past_l1(const Words* from) { return *from; }
@@ -154,7 +171,7 @@ void mma(Format format, float (&c)[4], Words a, uint32_t b0, uint32_t b1) {
 }
 
 template <class Kernel>
-Limits limits_of(int64_t) {
+Limits limits_of(const Queue&) {
   return {4, 227 * 1024};
 }
 

@@ -22,7 +22,10 @@ def install(path):
     spec.loader.exec_module(module)
     from fastrnn.backends.gpu.cuda import device, plan
 
-    device.limits, _torch_compat.raw_stream = lambda _: plan.Limits(*module.limits(0)), lambda _: 0
+    device.limits, _torch_compat.raw_stream = (
+        lambda _: plan.Limits(*module.limits(0, 0)),
+        lambda _: 0,
+    )
 
 
 @given(case=kernels.recurrence_cases(steps=3, batch=19, size=24), data=st.data())
