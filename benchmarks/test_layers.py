@@ -13,14 +13,20 @@ from fastrnn.backends import native
 from fastrnn.ops import forcing
 
 SIZES = ["input", "hidden", "layers", "directions", "batch", "steps", "shortest"]
-with (Path(__file__).parent / "workloads.csv").open() as file:
-    WORKLOADS = {
-        row["name"]: layers.Workload(
-            row["cell"], *(int(row[k]) for k in SIZES), row["mode"] == "train"
-        )
-        for row in csv.DictReader(file)
-        if PLATFORMS[0].device in row["devices"].split()
-    }
+
+
+def read_workloads(name, device):
+    with (Path(__file__).parent / name).open() as file:
+        return {
+            row["name"]: layers.Workload(
+                row["cell"], *(int(row[k]) for k in SIZES), row["mode"] == "train"
+            )
+            for row in csv.DictReader(file)
+            if device in row["devices"].split()
+        }
+
+
+WORKLOADS = read_workloads("workloads.csv", PLATFORMS[0].device)
 
 
 def peak_flops():

@@ -13,6 +13,7 @@ from fastrnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from fastrnn.nn.convert import convert, revert
 from fastrnn.nn.enable import disable, enable
 from fastrnn.nn.explain import explain
+from fastrnn.nn.frozen import FrozenCell, FrozenLayer, freeze
 from fastrnn.nn.manhattan import ManhattanHead
 from fastrnn.nn.pooling import AttentionPooling
 from fastrnn.nn.recurrent import GRU, LSTM, RNN
@@ -23,6 +24,8 @@ __all__ = [
     "LSTM",
     "RNN",
     "AttentionPooling",
+    "FrozenCell",
+    "FrozenLayer",
     "GRUCell",
     "LSTMCell",
     "ManhattanHead",
@@ -32,6 +35,7 @@ __all__ = [
     "disable",
     "enable",
     "explain",
+    "freeze",
     "functional",
     "revert",
 ]

@@ -6,16 +6,16 @@ they do.
 
 import contextlib
 from collections.abc import Callable, Iterator
-from operator import is_, methodcaller
+from operator import attrgetter, is_, methodcaller
 from typing import Any
 
 import torch
 from torch import _C, nn
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = ["is_fake", "tree_map_only"]  # neither has a public counterpart
+__all__ = ["is_fake", "tree_leaves", "tree_map_only"]  # none has a public counterpart
 
 # What watches or changes a call. Only tracing has a public test, which is three times as slow.
 is_tracing = _C._get_tracing_state
@@ -149,6 +149,16 @@ def attributes(module: nn.Module, names: tuple[str, ...]) -> list[Any]:
     """getattr for each name, but several times as fast for a parameter."""
     own = module._parameters
     return [own[name] if name in own else getattr(module, name) for name in names]
+
+
+buffers = attrgetter("_buffers")  # several times as fast as an attribute
+
+
+def drop_parameters(module: nn.Module) -> None:
+    """Let go of every reference that a recurrent module has to its own."""
+    module._parameters.clear()
+    for name in ("_flat_weights", "_flat_weight_refs", "_flat_weights_names", "_all_weights"):
+        vars(module).pop(name, None)
 
 
 def has_forward_hooks(module: nn.Module) -> bool:

@@ -19,7 +19,7 @@ def test_info():
 
 
 @pytest.mark.parametrize(
-    "options", ["--cell GRU --shortest 2 --bidirectional", "--infer --steps 1"]
+    "options", ["--cell GRU --shortest 2 --bidirectional", "--infer --steps 1", "--freeze int8"]
 )
 def test_bench(options):
     command = f"bench --input 3 --hidden 5 --steps 4 --device cpu --seconds 0 {options}"

@@ -21,7 +21,7 @@ endfunction()
 
 add_instruction_set(baseline 16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 32 -mavx2 -mfma)
+  add_instruction_set(avx2 32 -mavx2 -mfma -mf16c)
   # Lets a machine without AVX-512 test that path's tiles and vector width.
   option(FASTRNN_EMULATE_AVX512 "Build the AVX-512 kernels from AVX2 instructions" OFF)
   if(FASTRNN_EMULATE_AVX512)

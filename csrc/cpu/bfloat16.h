@@ -21,6 +21,7 @@ FASTRNN_INLINE Vector<float, Count> pair(Vector<float, Count> low, Vector<float,
 }
 
 // sum += the products of both halves of `*word` with both halves of each lane of b.
+template <bool Native>
 FASTRNN_INLINE void add_pairs(Vector<float>& sum, const float* word, Vector<float> b) {
   using Words = Vector<uint32_t>;
   uint32_t bits;  // as a float, a pair could be taken for a denormal or a NaN
@@ -28,11 +29,22 @@ FASTRNN_INLINE void add_pairs(Vector<float>& sum, const float* word, Vector<floa
   const Words a = Words{} + bits;
 #ifdef __AVX512F__
   // As assembly, so that no other AVX-512 code can come to depend on this extension.
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#else
+  if constexpr (Native) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return;
+  }
+#endif
   sum += (Vector<float>)(a & 0xffff0000) * (Vector<float>)((Words)b & 0xffff0000);
   sum += (Vector<float>)(a << 16) * (Vector<float>)((Words)b << 16);
-#endif
+}
+
+// The pairs of frozen weights are neighbours in k.
+inline void round_to_pairs(const float* from, Index size, float* to) {
+  for_vectors<float>({0, size}, [=](Index k, auto lanes) FASTRNN_LAMBDA {
+    const auto words = (Vector<uint32_t>)pair<kLanes<float>>(lanes.load(from + k), Vector<float>{});
+    const auto halves = __builtin_convertvector(words, Vector<uint16_t, kLanes<float>>);
+    std::memcpy(reinterpret_cast<char*>(to) + 2 * k, &halves, sizeof halves);
+  });
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
-// Plain inference, from Python's objects to the kernel in one call: in a small layer, checking the
-// arguments in Python would cost more than the arithmetic. Nothing is reported from here. A call
-// that is unusual in any way gets None, and takes the route that has the checks and the messages.
+// Plain inference, and a cell's training step, from Python's objects to the kernel in one call: in
+// a small layer, checking the arguments in Python would cost more than the arithmetic. Nothing is
+// reported from here. A call that is unusual in any way gets None, and takes the route that has the
+// checks and the messages.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -19,15 +21,103 @@ class DirectCall {
     Index threads;
   };
 
-  DirectCall(const TensorReader& reader, const Form& form, pybind11::handle x)
-      : reader(reader), form(form), x(x), layers(form.layers ? form.layers : 1) {
+  // Followed by each layer's and direction's Weights, as offsets in words; -1 for an absent one.
+  struct Frozen {
+    Index cell, layers, directions, input, hidden, width, words;
+    WeightFormat format;
+    double zoneout;
+  };
+
+  using Fit = const Kernels& (*)(Header&);
+
+  DirectCall(const TensorReader& reader, const Form& form, Fit fit, pybind11::handle x)
+      : reader(reader), form(form), fit(fit), x(x), layers(form.layers ? form.layers : 1) {
     cells::All::with(form.cell,
                      [&](auto cell) { gates = cell.gates, cell_state = cell.cell_state; });
   }
 
   // `weights` is in the order of torch.nn's parameters. Returns what torch.nn's module would.
-  pybind11::object run(const Kernels& kernels, pybind11::handle hx, const pybind11::list& weights) {
-    if (!read_input() || !read_weights(weights) || !read_states(hx)) return pybind11::none();
+  // Beside float32 input, they may all be of one 16-bit format.
+  pybind11::object infer(pybind11::handle hx, const pybind11::list& weights,
+                         pybind11::handle lengths) {
+    return read_input() && read_weights(weights) ? run(hx, lengths) : pybind11::none();
+  }
+
+  pybind11::object infer_frozen(pybind11::handle hx, const Frozen& layer, pybind11::handle words,
+                                pybind11::handle lengths) {
+    TensorView view;
+    if (!read_input() || job.value_bytes != 4 || job.input != layer.input ||
+        !reader.read(words, view) || !view.is(TensorView::kInteger, 32) ||
+        !view.is_dense({layer.words})) {
+      return pybind11::none();
+    }
+    job.hidden = layer.hidden, job.width = layer.width, job.zoneout = layer.zoneout;
+    job.format = layer.format, job.bfloat16 = true;
+    table.resize(layers * job.directions);
+    const Index* offset = reinterpret_cast<const Index*>(&layer + 1);
+    for (Weights& w : table) {
+      for (void** slot : {&w.w_ih, &w.w_hh, &w.b_ih, &w.b_hh, &w.w_hr, &w.gain_ih, &w.gain_hh,
+                          &w.gain_c, &w.bias_c}) {
+        *slot = *offset < 0 ? nullptr : view.data + 4 * *offset;
+        ++offset;
+      }
+    }
+    return run(hx, lengths);
+  }
+
+  // Returns the new state, and what backward needs.
+  pybind11::object step_forward(pybind11::handle hx, const pybind11::list& weights,
+                                SavedLayout layout) {
+    if (!read_input() || !read_weights(weights) || job.format != kAsValues) return pybind11::none();
+    job.layout = layout;
+    const pybind11::object saved = allocate({1, job.batch, layout.size}, job.saved);
+    const pybind11::object state = run(hx, pybind11::none());
+    return state.is_none() ? state : pybind11::make_tuple(state, saved);
+  }
+
+  // `needs` ends with a flag for x, h, c and each weight. Returns their gradients.
+  pybind11::object step_backward(const pybind11::list& weights, SavedLayout layout,
+                                 pybind11::handle saved, const pybind11::tuple& d_states,
+                                 const pybind11::tuple& needs) {
+    if (!read_input() || !read_weights(weights) || job.format != kAsValues) return pybind11::none();
+    job.layout = layout, job.weights[0] = table[0];
+    RecurrenceBackward back{};
+    static_cast<Recurrence&>(back) = job;
+    if (!read_dense(saved, {1, job.batch, layout.size}, back.saved)) return pybind11::none();
+    for (size_t i = 0; i < d_states.size(); ++i) {
+      const pybind11::handle given = PyTuple_GET_ITEM(d_states.ptr(), i);
+      if (!given.is_none() &&
+          !read_dense(given, state_shape(job.hidden), i ? back.d_c_n : back.d_h_n))
+        return pybind11::none();
+    }
+    const Index rows = gates * job.hidden, count = 3 + weights.size();
+    Weights& w = back.d_weights[0];
+    const std::pair<Shape, void**> grads[] = {{{batch_axis, job.input}, &back.d_x},
+                                              {state_shape(job.hidden), &back.d_h0},
+                                              {state_shape(job.hidden), &back.d_c0},
+                                              {{rows, job.input}, &w.w_ih},
+                                              {{rows, job.hidden}, &w.w_hh},
+                                              {{rows}, &w.b_ih},
+                                              {{rows}, &w.b_hh}};
+    pybind11::tuple results(count);
+    for (Index i = 0; i < count; ++i) {
+      const bool wanted = PyTuple_GET_ITEM(needs.ptr(), needs.size() - count + i) == Py_True;
+      results[i] = wanted ? allocate(grads[i].first, *grads[i].second) : pybind11::none();
+    }
+    const Kernels& kernels = fit(back);
+    {
+      const pybind11::gil_scoped_release release;
+      kernels.recurrence_backward(back);
+    }
+    return results;
+  }
+
+ private:
+  using Shape = std::array<Index, 3>;  // 0 stands for no dimension
+
+  pybind11::object run(pybind11::handle hx, pybind11::handle given_lengths) {
+    if (!read_states(hx) || !read_lengths(given_lengths)) return pybind11::none();
+    const Kernels& kernels = fit(job);
     const pybind11::object h_n = allocate(state_shape(job.width), job.h_n);
     const pybind11::object c_n = cell_state ? allocate(state_shape(job.hidden), job.c_n) : h_n;
     // Results are time-major. Only where that shows does a batch-first one need a view.
@@ -55,23 +145,23 @@ class DirectCall {
     return pybind11::make_tuple(views ? out.attr("transpose")(0, 1) : out, state);
   }
 
- private:
-  using Shape = std::array<Index, 3>;  // 0 stands for no dimension
-
   const TensorReader& reader;
   const Form form;
+  const Fit fit;
   const pybind11::handle x;
   const Index layers;
   Index gates = 0, batch_axis = 0;
   bool cell_state = false;
   RecurrenceForward job{};
   std::vector<Weights> table;
+  std::vector<Index> lengths;
 
   Shape state_shape(Index size) const { return {form.layers * job.directions, batch_axis, size}; }
 
   bool read_input() {
     TensorView view;
-    if (!gates || !reader.read_argument(x, view) || (view.bits != 32 && view.bits != 64))
+    if (!gates || !reader.read_argument(x, view) || view.type_code != TensorView::kFloat ||
+        view.bits < 32)
       return false;
     const Index last = view.dimensions - 1, batched = last - (form.layers > 0);
     if ((batched != 0 && batched != 1) || view.strides[last] != 1) return false;
@@ -87,9 +177,13 @@ class DirectCall {
   }
 
   template <class Pointer>
-  bool read_dense(pybind11::handle tensor, const Shape& shape, Pointer& to) const {
+  bool read_dense(pybind11::handle tensor, const Shape& shape, Pointer& to,
+                  WeightFormat format = kAsValues) const {
     TensorView view;
-    if (!reader.read_argument(tensor, view) || view.bits != 8 * job.value_bytes) return false;
+    const auto code = format == kBfloat ? TensorView::kBrainFloat : TensorView::kFloat;
+    if (!reader.read_argument(tensor, view) ||
+        !view.is(code, format == kAsValues ? 8 * job.value_bytes : 16))
+      return false;
     to = view.data;
     return view.is_dense({shape[0], shape[1], shape[2]});
   }
@@ -99,13 +193,17 @@ class DirectCall {
     TensorView w_hh;
     if (Index(weights.size()) != count * each || (form.projected && !cell_state)) return false;
     if (!reader.read(PyList_GET_ITEM(weights.ptr(), 1), w_hh) || w_hh.dimensions != 2) return false;
+    if (w_hh.bits == 16 && job.value_bytes == 4) {
+      job.bfloat16 = w_hh.type_code == TensorView::kBrainFloat;
+      job.format = job.bfloat16 ? kBfloat : kHalf;
+    }
     job.hidden = w_hh.shape[0] / gates;
     job.width = form.projected ? w_hh.shape[1] : job.hidden;
     if (!job.hidden || !job.width) return false;
     table.resize(count);
     for (Index i = 0, next = 0, rows = gates * job.hidden; i < count; ++i) {
       const auto take = [&](const Shape& shape, void*& to) {
-        return read_dense(PyList_GET_ITEM(weights.ptr(), next++), shape, to);
+        return read_dense(PyList_GET_ITEM(weights.ptr(), next++), shape, to, job.format);
       };
       Weights& w = table[i];
       const Index input = i < job.directions ? job.input : job.directions * job.width;
@@ -122,6 +220,27 @@ class DirectCall {
     return PyTuple_CheckExact(hx.ptr()) && PyTuple_GET_SIZE(hx.ptr()) == 2 &&
            read_dense(PyTuple_GET_ITEM(hx.ptr(), 0), state_shape(job.width), job.h0) &&
            read_dense(PyTuple_GET_ITEM(hx.ptr(), 1), state_shape(job.hidden), job.c0);
+  }
+
+  // From a list of ints, or an int64 tensor.
+  bool read_lengths(pybind11::handle given) {
+    if (given.is_none()) return true;
+    TensorView view;
+    if (PyList_CheckExact(given.ptr())) {
+      for (const pybind11::handle item : given) {
+        int overflow = 0;
+        lengths.push_back(PyLong_CheckExact(item.ptr())
+                              ? PyLong_AsLongLongAndOverflow(item.ptr(), &overflow)
+                              : -1);
+      }
+    } else if (reader.read_argument(given, view) && view.is(TensorView::kInteger, 64) &&
+               view.is_dense({job.batch})) {
+      const Index* values = reinterpret_cast<const Index*>(view.data);
+      lengths.assign(values, values + job.batch);
+    }
+    job.lengths = lengths.data();
+    const auto fits = [&](Index length) { return 0 <= length && length <= job.steps; };
+    return Index(lengths.size()) == job.batch && std::all_of(lengths.begin(), lengths.end(), fits);
   }
 
   pybind11::object allocate(const Shape& shape, void*& data) const {

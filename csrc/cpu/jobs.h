@@ -10,10 +10,14 @@ namespace fastrnn::cpu {
 using Index = int64_t;
 
 struct Header {
-  Index value_bytes;  // 4 or 8: what every void pointer points to
-  Index bfloat16;     // whether the factors of a matrix product may be rounded to it
+  Index value_bytes;   // 4 or 8: what every void pointer points to
+  Index bfloat16;      // whether the factors of a matrix product may be rounded to it
+  Index dot_products;  // whether the processor has them for int8; the module fills this in
   Index threads, steps, batch;
 };
+
+// How the matrices and the biases lie. The frozen forms are in formats.h, and have float32 biases.
+enum WeightFormat : Index { kAsValues, kHalf, kBfloat, kFrozenFloat, kFrozenBfloat, kFrozenInt8 };
 
 // Rows of dense features; strides count values.
 struct Strided {
@@ -44,6 +48,7 @@ struct Recurrence : Header {
 struct RecurrenceForward : Recurrence {
   const void *h0, *c0;
   void *out, *h_n, *c_n, *cells, *saved;
+  WeightFormat format;
 };
 
 struct RecurrenceBackward : Recurrence {

@@ -7,10 +7,13 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "binding.h"
 #include "cpu/direct.h"
+#include "cpu/runtime.h"
 
 namespace py = pybind11;
 
@@ -20,7 +23,7 @@ namespace {
 struct InstructionSet {
   const char* name;
   const Kernels* kernels;
-  bool bfloat16 = false;
+  bool bfloat16 = false, dot_products = false;
 };
 
 #if defined(__x86_64__)
@@ -29,6 +32,15 @@ struct InstructionSet {
   unsigned eax, ebx, ecx, edx;
   return __builtin_cpu_is("amd") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & 1 << 5;
 }
+
+bool has_avx_vnni() {
+  unsigned eax, ebx, ecx, edx;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & 1 << 4;
+}
+#elif defined(__aarch64__) && defined(__linux__)
+bool has_dot_products() { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#elif defined(__aarch64__)
+bool has_dot_products() { return true; }  // as all of Apple's have
 #endif
 
 // What this processor can run, best first.
@@ -42,14 +54,15 @@ std::vector<InstructionSet> detect() {
 #else
   if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    if (has_fast_bfloat16()) sets.push_back({"avx512-bf16", &avx512_kernels, true});
-    sets.push_back({"avx512", &avx512_kernels});
+    const bool vnni = __builtin_cpu_supports("avx512vnni");
+    if (has_fast_bfloat16()) sets.push_back({"avx512-bf16", &avx512_kernels, true, vnni});
+    sets.push_back({"avx512", &avx512_kernels, false, vnni});
   }
 #endif
-  if (avx2) sets.push_back({"avx2", &avx2_kernels});
+  if (avx2) sets.push_back({"avx2", &avx2_kernels, false, has_avx_vnni()});
   sets.push_back({"sse2", &baseline_kernels});
 #elif defined(__aarch64__)
-  sets.push_back({"neon", &baseline_kernels});
+  sets.push_back({"neon", &baseline_kernels, false, has_dot_products()});
 #else
   sets.push_back({"generic", &baseline_kernels});
 #endif
@@ -58,6 +71,16 @@ std::vector<InstructionSet> detect() {
 
 const std::vector<InstructionSet> supported = detect();
 std::atomic<const InstructionSet*> chosen = supported.data();
+
+std::atomic<bool> dot_products_wanted = true;
+
+// Fits a job to the processor, and returns the kernels for it.
+const Kernels& fit(Header& job) {
+  const InstructionSet* set = chosen;
+  job.bfloat16 &= set->bfloat16;
+  job.dot_products = set->dot_products && dot_products_wanted;
+  return *set->kernels;
+}
 
 void choose(const std::string& name) {
   for (const InstructionSet& set : supported) {
@@ -72,11 +95,10 @@ void choose(const std::string& name) {
 template <class Job>
 void bind(py::module_& module, const char* name, void (*Kernels::*kernel)(const Job&)) {
   module.def(name, [kernel](const py::tuple& fields) {
-    const InstructionSet* set = chosen;
     Job job = unpack<Job>(fields);
-    job.bfloat16 &= set->bfloat16;
+    const Kernels& kernels = fit(job);
     const py::gil_scoped_release release;
-    (set->kernels->*kernel)(job);
+    (kernels.*kernel)(job);
   });
 }
 
@@ -89,15 +111,38 @@ PYBIND11_MODULE(_cpu, module) {
   module.attr("cells") = cell_indices();
   module.def("instruction_set", [] { return chosen.load()->name; });
   module.def("use_instruction_set", choose);
+  module.def("use_dot_products", [](bool wanted) { dot_products_wanted = wanted; });
+  module.def("rest_threads", rest_threads);
   module.def("multiply_adds", [](Index threads, Index rounds) {
     return chosen.load()->kernels->multiply_adds(threads, rounds);
   });
-  module.def("infer", [reader = TensorReader()](Index cell, Index layers, Index directions,
-                                                bool bias, bool projected, bool batch_first,
-                                                Index threads, py::handle x, py::handle hx,
-                                                const py::list& weights) {
-    const DirectCall::Form form{cell, layers, directions, bias, projected, batch_first, threads};
-    return DirectCall(reader, form, x).run(*chosen.load()->kernels, hx, weights);
+  using Form = DirectCall::Form;
+  static const TensorReader reader;
+  module.def("infer", [](Index cell, Index layers, Index directions, bool bias, bool projected,
+                         bool batch_first, Index threads, py::handle x, py::handle hx,
+                         const py::list& weights, py::handle lengths) {
+    const Form form{cell, layers, directions, bias, projected, batch_first, threads};
+    return DirectCall(reader, form, fit, x).infer(hx, weights, lengths);
+  });
+  module.def("infer_frozen", [](const py::bytes& description, bool batch_first, Index threads,
+                                py::handle x, py::handle hx, py::handle words, py::handle lengths) {
+    const auto* layer =
+        reinterpret_cast<const DirectCall::Frozen*>(PyBytes_AS_STRING(description.ptr()));
+    const Form form{layer->cell, layer->layers, layer->directions, false, false,
+                    batch_first, threads};
+    return DirectCall(reader, form, fit, x).infer_frozen(hx, *layer, words, lengths);
+  });
+  module.def("step_forward", [](Index cell, Index threads, const py::tuple& layout, py::handle x,
+                                py::handle hx, const py::list& weights) {
+    const Form form{cell, 0, 1, weights.size() > 2, false, false, threads};
+    return DirectCall(reader, form, fit, x).step_forward(hx, weights, unpack<SavedLayout>(layout));
+  });
+  module.def("step_backward", [](Index cell, Index threads, const py::tuple& layout, py::handle x,
+                                 const py::list& weights, py::handle saved,
+                                 const py::tuple& d_states, const py::tuple& needs) {
+    const Form form{cell, 0, 1, weights.size() > 2, false, false, threads};
+    return DirectCall(reader, form, fit, x)
+        .step_backward(weights, unpack<SavedLayout>(layout), saved, d_states, needs);
   });
   bind(module, "recurrence_forward", &Kernels::recurrence_forward);
   bind(module, "recurrence_backward", &Kernels::recurrence_backward);

@@ -1,17 +1,10 @@
 // The right-hand side of a matrix product, in the forms that gemm.h reads.
 #pragma once
 
-#include "cpu/arena.h"
-#include "cpu/bfloat16.h"
+#include "cpu/formats.h"
 
 namespace fastrnn::cpu {
 namespace {
-
-constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8;
-
-// Columns in a panel.
-template <class T>
-constexpr Index kPanel = kPanelVectors * kLanes<T>;
 
 // B, with `depth` rows. Element (k, n) is at
 //   data[n / kPanel * panel_stride + k * stride + n % kPanel]   in panels, whose last vector can be
@@ -23,6 +16,7 @@ struct Operand {
   Index depth, columns, stride, panel_stride;
   bool transposed;
   Index paired_depth = 0;  // if not 0, the true depth of panels that hold bfloat16 pairs
+  Storage storage = {};    // of frozen panels, or of a transposed B
 };
 
 template <class T>
@@ -90,19 +84,22 @@ Operand<T> pack(Rows<const T> b, Index depth, Index columns, T* buffer, bool bfl
 }
 
 // Packs B from its columns, which are the rows of `bt`, by blocks of four by four.
-template <class T>
-Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buffer, bool bfloat16) {
+template <class T, class From>
+Operand<T> pack_transposed(const typename From::Value* bt, Index depth, Index columns, T* buffer,
+                           bool bfloat16) {
   using Four = Vector<T, 4>;
   constexpr Whole<T, 4> four;
+  const auto load = [&](auto* from) FASTRNN_LAMBDA { return From::template load<4>(four, from); };
   constexpr Index panel = kPanel<T>;
   for (Index n = 0; n < round_up(columns, kLanes<T>); n += 4) {
     T* to = buffer + n / panel * depth * panel + n % panel;
-    const T* from[4];  // columns past the end repeat the last, and nothing is made of them
-    for (int i = 0; i < 4; ++i) from[i] = bt[min(n + i, columns - 1)];
+    const typename From::Value*
+        from[4];  // columns past the end repeat the last, and nothing is made of them
+    for (int i = 0; i < 4; ++i) from[i] = bt + min(n + i, columns - 1) * depth;
     Index k = 0;
     for (; k + 4 <= depth; k += 4, to += 4 * panel) {
-      const Four a = four.load(from[0] + k), b = four.load(from[1] + k);
-      const Four c = four.load(from[2] + k), d = four.load(from[3] + k);
+      const Four a = load(from[0] + k), b = load(from[1] + k);
+      const Four c = load(from[2] + k), d = load(from[3] + k);
       const Four ab0 = shuffle<0, 4, 1, 5, T>(a, b), ab1 = shuffle<2, 6, 3, 7, T>(a, b);
       const Four cd0 = shuffle<0, 4, 1, 5, T>(c, d), cd1 = shuffle<2, 6, 3, 7, T>(c, d);
       four.store(to, shuffle<0, 1, 4, 5, T>(ab0, cd0));
@@ -111,26 +108,43 @@ Operand<T> pack_transposed(Rows<const T> bt, Index depth, Index columns, T* buff
       four.store(to + 3 * panel, shuffle<2, 3, 6, 7, T>(ab1, cd1));
     }
     for (; k < depth; ++k, to += panel) {
-      four.store(to, Four{from[0][k], from[1][k], from[2][k], from[3][k]});
+      four.store(to, Four{From::value(from[0] + k), From::value(from[1] + k),
+                          From::value(from[2] + k), From::value(from[3] + k)});
     }
   }
   return pair_up(packed(buffer, depth, columns), bfloat16);
 }
 
-// Weights for x W^T, where W is (columns, depth) and dense, and will meet `uses` rows in all.
+// Weights for x W^T, where W is (blocks * block, depth), and will meet `uses` rows in all.
 // Packing pays once it costs less than the sums across lanes that reading W where it lies needs.
 template <class T>
 struct TransposedWeights {
-  Index depth, uses;
+  Index depth, block, uses;
   bool bfloat16;
+  Storage storage = {};
 
-  bool packs() const { return uses > max(2, depth / (2 * kLanes<T>)); }
+  bool packs() const { return !storage.frozen() && uses > max(2, depth / (2 * kLanes<T>)); }
   Index buffer_size(Index columns) const { return packs() ? packed_size<T>(depth, columns) : 0; }
 
+  // Frozen blocks are padded to whole panels, so `columns` may span several only if that adds none.
   Operand<T> prepare(const void* weights, Range columns, T* buffer) const {
-    const T* first = static_cast<const T*>(weights) + columns.begin * depth;
-    if (packs()) return pack_transposed<T>({first, depth}, depth, columns.size(), buffer, bfloat16);
-    return {first, depth, columns.size(), depth, 0, true};
+    if (storage.frozen()) {
+      const Index words = storage.words(depth);
+      const Index stride = (words + 2 * (storage.format == kFrozenInt8)) * kFrozenPanel;
+      const Index first = columns.begin / block * ceil_div(block, kFrozenPanel) +
+                          columns.begin % block / kFrozenPanel;
+      const T* panels = static_cast<const T*>(weights) + first * stride;
+      return {panels, words, columns.size(), kFrozenPanel, stride, false, 0, storage};
+    }
+    Operand<T> b;
+    with_source<T>(storage.format, [&](auto source) {
+      using From = decltype(source);
+      const auto* first = static_cast<const typename From::Value*>(weights) + columns.begin * depth;
+      const T* data = reinterpret_cast<const T*>(first);
+      b = packs() ? pack_transposed<T, From>(first, depth, columns.size(), buffer, bfloat16)
+                  : Operand<T>{data, depth, columns.size(), depth, 0, true, 0, storage};
+    });
+    return b;
   }
 };
 

@@ -26,8 +26,9 @@ double cycles(const Recurrence& job, const Workload& work, Index slices, Index m
   const double units = std::min(job.hidden, ceil_div(ceil_div(job.hidden, line), members) * line);
   const double rows =
       std::max(1.0, double(tokens) * ceil_div(job.batch, slices) / (double(job.batch) * job.steps));
-  const double columns = work.gates * units, multiplies = 2.0 * work.lanes;
-  const double w_hh_bytes = columns * job.width * job.value_bytes;
+  const double columns = work.gates * units,
+               multiplies = 2.0 * work.lanes * (work.frozen ? 4 / work.weight_bytes : 1);
+  const double w_hh_bytes = columns * job.width * work.weight_bytes;
   const double reading = w_hh_bytes / (w_hh_bytes < 0.8 * l2_bytes() ? kL2Rate : kL3Rate);
   const double others = work.backward ? 2 * job.input + job.width : job.input;
   double step = std::max(rows * columns * job.width / multiplies, reading) +
@@ -38,7 +39,8 @@ double cycles(const Recurrence& job, const Workload& work, Index slices, Index m
             rows * shared * job.value_bytes / kOtherCoreRate;
   }
   const double passes = work.backward && slices > 1 ? 3 : 1;  // packing, and adding up the slices
-  return job.steps * step + passes * columns * (job.input + job.width) * job.value_bytes / kL3Rate;
+  return job.steps * step +
+         passes * columns * (job.input + job.width) * work.weight_bytes / kL3Rate;
 }
 
 }  // namespace
@@ -48,22 +50,37 @@ Plan make_plan(const Recurrence& job, const Workload& work, Index threads) {
       job.lengths ? std::accumulate(job.lengths, job.lengths + job.batch, Index{0}) : job.rows;
   const double weight_bytes =
       double(job.directions) * work.gates * job.hidden * (job.input + job.width) * job.value_bytes;
-  const Index most_slices = std::clamp<Index>(kCopiedWeightsLimit / weight_bytes, 1, job.batch);
-  const Index most_members = ceil_div(job.hidden * job.value_bytes, kLineBytes);
+  const Index most_slices =
+      work.frozen ? job.batch : std::clamp<Index>(kCopiedWeightsLimit / weight_bytes, 1, job.batch);
+  const Index most_members =
+      work.splits_units ? ceil_div(job.hidden * job.value_bytes, kLineBytes) : 1;
   const Index per_direction = threads / job.directions;
 
-  Plan plan{1, 1, 1, 0, 0};
+  Plan plan{1, 1, 1, 0, 0, 0, 0};
   double best = job.directions * cycles(job, work, 1, 1, tokens);
   for (Index members = 1; members <= std::min(per_direction, most_members); ++members) {
     const Index slices = std::min(per_direction / members, most_slices);
     const double cost = kWakePool + cycles(job, work, slices, members, tokens);
     if (cost < best) {
       best = cost;
-      plan = {threads, slices, members, 0, 0};
+      plan = {threads, slices, members, 0, 0, 0, 0};
     }
   }
   plan.sequences = ceil_div(job.batch, plan.slices);
-  plan.tokens = std::min(tokens, plan.sequences * job.steps);
+  plan.uses = plan.tokens = std::min(tokens, plan.sequences * job.steps);
+  // Steps are taken in chunks, so that the products which need no recurrence are large enough to
+  // be efficient, yet small enough to stay in the cache. Weights that outgrow the cache are fetched
+  // again for each chunk, and so want longer ones.
+  const double own_bytes =
+      weight_bytes * work.weight_bytes / (job.directions * plan.members * job.value_bytes);
+  plan.chunk = own_bytes <= l2_bytes() ? 96 : 256;
+  return plan;
+}
+
+Plan on_one_thread(Plan plan, const Recurrence& job, const Workload& work) {
+  plan.threads = plan.members = 1;
+  if (work.backward) return plan;
+  plan.tokens *= plan.slices, plan.sequences = job.batch, plan.slices = 1;
   return plan;
 }
 

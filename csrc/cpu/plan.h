@@ -12,14 +12,21 @@ struct Plan {
   Index slices, members;
   Index sequences;  // the most that a slice has
   Index tokens;     // the most real steps that a slice has, over all its sequences
+  // What the order of sums depends on. These two stay when a plan is run on one thread.
+  Index uses, chunk;  // the rows that a weight meets, and the most tokens in a chunk
 };
 
 struct Workload {
   Index gates, lanes, barriers;  // barriers: for each step
   bool backward;
+  Index weight_bytes;  // of each
+  bool frozen, splits_units;
 };
 
 Plan make_plan(const Recurrence& job, const Workload& workload, Index threads);
+
+// The same results from the calling thread alone. Only backward do they depend on the slices.
+Plan on_one_thread(Plan plan, const Recurrence& job, const Workload& workload);
 
 // Slice s runs entries [begin[s], begin[s + 1]) of `order` and `length`, longest first, so that
 // the sequences still running at a step are the first few.

@@ -75,7 +75,7 @@ class PoolingKernel {
   }
 
   void forward(T* pooled, T* weights, T* saved) {
-    const TransposedWeights<T> form{dim, tokens, job.bfloat16 != 0};
+    const TransposedWeights<T> form{dim, units, tokens, job.bfloat16 != 0};
     const Index chunk = min(kChunk, tokens);
     T* buffer;
     Rows<T> hidden;

@@ -15,8 +15,9 @@ class BackwardWorker : public GradientWorker<T> {
 
  public:
   static void run(const RecurrenceBackward& job) {
-    launch<BackwardWorker, T>(
-        job, true, [&](const Layer<T>& layer, const auto& make) { W::add_up(job, layer, make); });
+    launch<BackwardWorker, T>(job, true, {}, [&](const Layer<T>& layer, const auto& make) {
+      W::add_up(job, layer, make);
+    });
   }
 
   BackwardWorker(const Layer<T>& layer, const RecurrenceBackward& job, Index index)

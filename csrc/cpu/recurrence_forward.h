@@ -17,7 +17,11 @@ class ForwardWorker : Worker<T> {
   static void run(const RecurrenceForward& job) {
     will_fill(job.saved, job.directions * job.rows * job.layout.size * sizeof(T));
     will_fill(job.out, job.directions * job.rows * job.width * sizeof(T));
-    launch<ForwardWorker, T>(job, false, [](const auto&, const auto&) {});
+    launch<ForwardWorker, T>(job, false, storage_of(job), [](const auto&, const auto&) {});
+  }
+
+  static Storage storage_of(const RecurrenceForward& job) {
+    return {job.format, bool(job.format == kFrozenInt8 ? job.dot_products : job.bfloat16)};
   }
 
   static Index shared_bytes(const RecurrenceForward&) { return 0; }
@@ -40,6 +44,9 @@ class ForwardWorker : Worker<T> {
     keeps = linked ? team.rows<T>(!job.saved * count, cell.keeps * hidden)
                    : Rows<T>{own.take<T>(cell.keeps * hidden), 0};
     x_rows = own.take<const T*>(capacity);
+    const Index encoded_size = storage.encoded_size(max(job.input, max(hidden, width)));
+    encoded = own.rows<T>(encoded_size ? max(capacity, count) : 0, encoded_size);
+    wide_biases = own.take<T>(narrow * 2 * W::gate_size);
     const Index columns = cell.gates * round_up(W::most_owned(hidden), kPanel<T>);
     ih_buffer = own.take<T>(ih_form.buffer_size(columns));
     hh_buffer = own.take<T>(hh_form.buffer_size(columns));
@@ -49,6 +56,7 @@ class ForwardWorker : Worker<T> {
   void work(Barrier& barrier) {
     W::barrier = &barrier;
     W::find_sequences();
+    b_ih = bias(weights.b_ih, wide_biases), b_hh = bias(weights.b_hh, wide_biases + W::gate_size);
     ih = prepare(ih_form, weights.w_ih, 0, cell.gates, ih_buffer);
     hh = prepare(hh_form, weights.w_hh, 0, cell.direct_gates, hh_buffer);
     link = prepare(hh_form, weights.w_hh, cell.direct_gates, cell.gates, hh_buffer);
@@ -86,10 +94,18 @@ class ForwardWorker : Worker<T> {
   const bool linked = W::gemm_link || W::norm_link;
   const bool copies_h = plan.members > 1 || job.input_mask;
   const bool mixes_h = projected || job.zone_mask || job.zoneout;
-  const TransposedWeights<T> ih_form{job.input, plan.tokens, W::bfloat16},
-      hh_form{width, plan.tokens, W::bfloat16};
-  const TransposedWeights<T> hr_form{hidden, plan.tokens, W::bfloat16};
-  Rows<T> h, c, h_in[2], x_gates, r_gates, u, new_h, keeps;
+  const Storage storage = storage_of(job);
+  const bool narrow = job.format == kHalf || job.format == kBfloat;
+  const TransposedWeights<T> ih_form{job.input, hidden, plan.uses, W::bfloat16, storage};
+  const TransposedWeights<T> hh_form{width, hidden, plan.uses, W::bfloat16, storage};
+  const TransposedWeights<T> hr_form{hidden, width, plan.uses, W::bfloat16, storage};
+  // A W_hh that outgrows the cache is read from its two ends in turn, so that a part is still
+  // there.
+  const bool turns = cell.gates * units.size() * storage.words(width) * Index(sizeof(T)) >
+                     l2_bytes() / 2;
+  const T *b_ih, *b_hh;
+  T* wide_biases;
+  Rows<T> encoded, h, c, h_in[2], x_gates, r_gates, u, new_h, keeps;
   const T** x_rows;
   T *ih_buffer, *hh_buffer, *hr_buffer;
   Blocks ih, hh, link;
@@ -98,22 +114,41 @@ class ForwardWorker : Worker<T> {
   Blocks prepare(TransposedWeights<T> form, const void* matrix, Index first_gate, Index last_gate,
                  T*& buffer) const {
     Blocks blocks;
-    W::each_block(first_gate, last_gate, [&](Range columns) {
-      blocks.first_row[blocks.count] = columns.begin;
-      blocks.first_column[blocks.count] = columns.begin / hidden * gate_stride + units.begin;
-      blocks.operands[blocks.count++] = form.prepare(matrix, columns, buffer);
-      buffer += form.buffer_size(columns.size());
-    });
+    W::each_block(
+        first_gate, last_gate,
+        [&](Range columns) {
+          blocks.first_row[blocks.count] = columns.begin;
+          blocks.first_column[blocks.count] = columns.begin / hidden * gate_stride + units.begin;
+          blocks.operands[blocks.count++] = form.prepare(matrix, columns, buffer);
+          buffer += form.buffer_size(columns.size());
+        },
+        !storage.frozen() || hidden % kFrozenPanel == 0);
     return blocks;
+  }
+
+  const T* bias(const void* given, T* room) const {
+    if (!given || !narrow) return static_cast<const T*>(given);
+    with_source<T>(job.format, [&](auto from) {
+      const auto* values = static_cast<const typename decltype(from)::Value*>(given);
+      for_vectors<T>({0, W::gate_size}, [&](Index i, auto lanes) FASTRNN_LAMBDA {
+        lanes.store(room + i, decltype(from)::load(lanes, values + i));
+      });
+    });
+    return room;
+  }
+
+  Rows<const T> encode(Rows<const T> in, Index rows, Index depth) const {
+    if constexpr (sizeof(T) == 4) return storage.encode(in, rows, depth, encoded);
+    return in;
   }
 
   // Layer norm adds the bias later. Rows of `in` from `live` on are known to be zero.
   void multiply_blocks(const Blocks& blocks, Index rows, Index live, Rows<const T> in,
-                       const void* bias, Rows<T> out) const {
-    for (Index i = 0; i < blocks.count; ++i) {
-      const Index column = blocks.first_column[i];
+                       const void* bias, Rows<T> out, bool backwards = false) const {
+    for (Index n = 0; n < blocks.count; ++n) {
+      const Index i = backwards ? blocks.count - 1 - n : n, column = blocks.first_column[i];
       const T* start = norm ? nullptr : offset(bias, blocks.first_row[i]);
-      multiply<T>({live, in, blocks.operands[i], out.from(0, column), {start}});
+      multiply<T>({live, in, blocks.operands[i], out.from(0, column), {start}, 1, backwards});
       for (Index row = live; row < rows; ++row) {
         copy(out[row] + column, start, {0, blocks.operands[i].columns});
       }
@@ -127,7 +162,8 @@ class ForwardWorker : Worker<T> {
       for (Index i = 0; i < count; ++i) x_rows[tokens++] = W::at(job.x, W::time(step), i);
     }
     sync_if_rows_are_owned();
-    multiply_blocks(ih, tokens, tokens, {nullptr, 0, x_rows}, weights.b_ih, x_gates);
+    multiply_blocks(ih, tokens, tokens, encode({nullptr, 0, x_rows}, tokens, job.input), b_ih,
+                    x_gates);
     return step;
   }
 
@@ -138,7 +174,7 @@ class ForwardWorker : Worker<T> {
     if (job.resets || (job.saved && projected) || copies_h) enter(t, count, in);
     sync();
     const Index live = job.h0 ? count : min(count, W::running(step - 1));
-    multiply_blocks(hh, count, live, in, weights.b_hh, r_gates);
+    multiply_blocks(hh, count, live, encode(in, live, width), b_hh, r_gates, turns && step % 2);
     sync_if_rows_are_owned();
 
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
@@ -154,7 +190,7 @@ class ForwardWorker : Worker<T> {
     if (linked) cross_link(t, count, x);
     if (projected) {
       sync();
-      multiply<T>({count, u, hr, new_h.from(0, outputs.begin)});
+      multiply<T>({count, encode(u, count, hidden), hr, new_h.from(0, outputs.begin)});
       sync_if_rows_are_owned();
     }
     if (mixes_h) leave(t, count);
@@ -195,14 +231,14 @@ class ForwardWorker : Worker<T> {
   }
 
   void normalise_recurrent(Index t, Index i, Index group) const {
-    normalise_part(t, i, r_gates[i], W::norm_group(group), weights.gain_hh, weights.b_hh,
-                   job.layout.r_hat, W::norm_groups + group);
+    normalise_part(t, i, r_gates[i], W::norm_group(group), weights.gain_hh, b_hh, job.layout.r_hat,
+                   W::norm_groups + group);
   }
 
   void normalise_gates(Index t, Index i, T* x) const {
     for (Index group = 0; group < W::norm_groups; ++group) {
       const Range range = W::norm_group(group);
-      normalise_part(t, i, x, range, weights.gain_ih, weights.b_ih, job.layout.x_hat, group);
+      normalise_part(t, i, x, range, weights.gain_ih, b_ih, job.layout.x_hat, group);
       if (range.begin < direct_size) normalise_recurrent(t, i, group);
     }
   }
@@ -210,7 +246,7 @@ class ForwardWorker : Worker<T> {
   void cross_link(Index t, Index count, Rows<T> x) {
     if (W::gemm_link) {
       sync();
-      multiply_blocks(link, count, count, u, weights.b_hh, r_gates);
+      multiply_blocks(link, count, count, encode(u, count, hidden), b_hh, r_gates);
       sync_if_rows_are_owned();
     }
     each_row(count, units, hidden, [&](Index i, Range columns) {

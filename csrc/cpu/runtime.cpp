@@ -6,13 +6,20 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <climits>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <new>
 #include <sstream>
 #include <string>
 #include <utility>
 
+#ifdef __linux__
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#endif
 #ifdef _OPENMP
 #include <omp.h>
 #endif
@@ -25,7 +32,10 @@ namespace {
 
 constexpr Index kHugePage = 2 << 20;
 constexpr Index kKeptBytes = 64 << 20;  // the most scratch memory that a thread keeps
-constexpr int kSpins = 256;             // after these, the awaited thread may need this core
+constexpr int kSpins = 256;             // before a wait is timed
+// In nanoseconds.
+constexpr Index kMostSpinning = 60'000;  // after which the awaited thread may need this core
+constexpr Index kMostCredit = 4'000'000, kLongestRest = 2'000'000'000;
 
 // Whether the process was forked before this module was loaded: Linux's flag PF_FORKNOEXEC.
 bool began_as_fork() {
@@ -74,6 +84,43 @@ struct Block {
 
 thread_local Block kept;
 
+Index now(clockid_t clock = CLOCK_MONOTONIC) {
+  timespec time;
+  clock_gettime(clock, &time);
+  return time.tv_sec * Index{1'000'000'000} + time.tv_nsec;
+}
+
+// What the pool has lately saved this thread: its tasks' processor time, less the time that they
+// took. When that turns into a loss, the thread works alone for many times as long.
+struct Account {
+  Index credit = 0, rest = 0, rests_until = 0;
+
+  void add(Index saved, Index time) {
+    credit = std::min(credit + saved, kMostCredit);
+    if (credit == kMostCredit) rest = 0;
+    if (credit >= -kMostSpinning) return;
+    rest = std::min(std::max(2 * rest, -20 * credit), std::max(kLongestRest, -20 * credit));
+    rests_until = time + rest, credit = 0;
+  }
+};
+
+thread_local Account account;
+thread_local Index idle_time;  // processor time that this thread has spent at barriers
+
+void sleep_while([[maybe_unused]] uint32_t* word, [[maybe_unused]] uint32_t value) {
+#ifdef __linux__
+  syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+#else
+  sched_yield();
+#endif
+}
+
+void wake_all([[maybe_unused]] uint32_t* word) {
+#ifdef __linux__
+  syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+#endif
+}
+
 }  // namespace
 
 Index l2_bytes() {
@@ -91,6 +138,10 @@ Index usable_threads([[maybe_unused]] Index asked) {
   return 1;
 }
 
+bool threads_pay() { return now() >= account.rests_until; }
+
+void rest_threads(Index time) { account = {0, 0, now() + time}; }
+
 bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const void*, Index),
                const void* context) {
   const auto run_share = [&](Index thread, Index granted) {
@@ -100,13 +151,20 @@ bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const voi
     return true;
   };
 #ifdef _OPENMP
-  if (threads > 1 && tasks > 1) {
+  if (threads > 1 && tasks > 1 && threads_pay()) {
     bool ran = true;
+    std::atomic<Index> work{0};
+    const Index start = now();
     // Always the whole pool: libgomp ends the threads that a smaller region leaves out.
 #pragma omp parallel num_threads(threads)
-    if (!run_share(omp_get_thread_num(), omp_get_num_threads()) && omp_get_thread_num() == 0) {
-      ran = false;
+    {
+      const Index before = now(CLOCK_THREAD_CPUTIME_ID) - idle_time;
+      const int thread = omp_get_thread_num();
+      if (!run_share(thread, omp_get_num_threads()) && thread == 0) ran = false;
+      work += now(CLOCK_THREAD_CPUTIME_ID) - idle_time - before;
     }
+    const Index end = now();
+    account.add(work - (end - start), end);
     return ran;
   }
 #else
@@ -116,16 +174,27 @@ bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const voi
 }
 
 void arrive_and_wait(Barrier& barrier, uint32_t target) {
-  uint32_t seen = __atomic_add_fetch(&barrier.arrivals, 1, __ATOMIC_ACQ_REL);
-  for (int spins = 0; static_cast<int32_t>(seen - target) < 0;) {
-    if (spins < kSpins) {
-      ++spins;
-      relax();
-    } else {
-      sched_yield();
+  uint32_t seen = __atomic_add_fetch(&barrier.arrivals, 1, __ATOMIC_SEQ_CST);
+  if (seen == target && __atomic_load_n(&barrier.sleepers, __ATOMIC_SEQ_CST))
+    wake_all(&barrier.arrivals);
+  const auto met = [&](int spins) {
+    for (; static_cast<int32_t>(seen - target) < 0; relax()) {
+      if (!spins--) return false;
+      seen = __atomic_load_n(&barrier.arrivals, __ATOMIC_ACQUIRE);
+      if (static_cast<int32_t>(seen - target) >= 0) break;
     }
-    seen = __atomic_load_n(&barrier.arrivals, __ATOMIC_ACQUIRE);
+    return true;
+  };
+  if (met(kSpins)) return;
+  const Index before = now(CLOCK_THREAD_CPUTIME_ID), deadline = now() + kMostSpinning;
+  while (!met(kSpins / 8)) {
+    if (now() < deadline) continue;
+    // Sleeping frees the core for the awaited thread. Yielding would hand it to any other work.
+    __atomic_add_fetch(&barrier.sleepers, 1, __ATOMIC_SEQ_CST);
+    sleep_while(&barrier.arrivals, seen);
+    __atomic_sub_fetch(&barrier.sleepers, 1, __ATOMIC_SEQ_CST);
   }
+  idle_time += now(CLOCK_THREAD_CPUTIME_ID) - before;
 }
 
 void will_fill([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {

@@ -16,15 +16,21 @@ Index l2_bytes();
 // How many threads a call may use: one in a forked child, where OpenMP would hang.
 Index usable_threads(Index asked);
 
+// False while the calling thread does better alone, because other work keeps its pool from running.
+bool threads_pay();
+
+// Makes that false for so many nanoseconds.
+void rest_threads(Index time);
+
 // Runs task(context, i) for each i below `tasks`, with denormals flushed to zero, on a pool of
-// `threads`. With `together`, each task needs a thread of its own: if OpenMP grants too few,
+// `threads`. With `together`, each task needs a thread of its own: if there are too few,
 // nothing runs and the result is false.
 bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const void*, Index),
                const void* context);
 
 // Zeroed memory is a valid barrier.
 struct alignas(kLineBytes) Barrier {
-  uint32_t arrivals;
+  uint32_t arrivals, sleepers;
 };
 
 // Waits until the barrier has seen `target` arrivals in all, this one included.

@@ -19,7 +19,9 @@ struct TensorView {
   const Index *shape, *strides;
   uint64_t byte_offset;
 
-  bool is_float_on_cpu() const { return device_type == 1 && type_code == 2 && lanes == 1; }
+  enum Code : uint8_t { kInteger = 0, kFloat = 2, kBrainFloat = 4 };
+
+  bool is(Code code, Index size) const { return type_code == code && bits == size; }
 
   // Whether it is contiguous, with these sizes. An entry of 0 stands for no dimension.
   bool is_dense(std::initializer_list<Index> sizes) const {
@@ -44,7 +46,7 @@ class TensorReader {
       api_ = api_->older;
   }
 
-  // False for a subclass, and for whatever is not a plain floating-point tensor in the CPU's
+  // False for a subclass, and for whatever is not a plain tensor in the CPU's
   // memory.
   bool read(pybind11::handle object, TensorView& view) const {
     const auto* type = reinterpret_cast<PyObject*>(Py_TYPE(object.ptr()));
@@ -53,7 +55,7 @@ class TensorReader {
       PyErr_Clear();
       return false;
     }
-    if (!view.data || !view.is_float_on_cpu() || !view.strides) return false;
+    if (!view.data || view.device_type != 1 || view.lanes != 1 || !view.strides) return false;
     view.data += view.byte_offset;
     return true;
   }

@@ -19,99 +19,106 @@ struct Strip {
 };
 
 // Holds RowCount x Vectors sums in registers. `last` covers the last vector's lanes.
-template <int RowCount, int Vectors, bool Paired, class T, class Lanes>
+template <int RowCount, int Vectors, class Format, class T, class Lanes>
 FASTRNN_INLINE void tile(const Strip<T>& s, Index column, Lanes last) {
   constexpr Whole<T> whole;
-  const Index a_step = s.a_step, b_stride = s.b_stride, panel_stride = s.panel_stride;
+  const Index a_step = Format::kFrozen ? 1 : s.a_step,
+              b_stride = Format::kFrozen ? kFrozenPanel : s.b_stride, panel_stride = s.panel_stride;
   const T* a[RowCount];
-  Vector<T> sums[RowCount][Vectors];
+  typename Format::Sum sums[RowCount][Vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < RowCount; ++i) {
     a[i] = s.a[i];
 #pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
-      sums[i][v] = Vector<T>{};
+      sums[i][v] = typename Format::Sum{};
       if (v * kVectorBytes % kLineBytes == 0) __builtin_prefetch(s.c[i] + column + v * kLanes<T>);
     }
   }
-  const T* b = s.b + column / kPanel<T> * panel_stride;
+  constexpr Index panel = Format::kColumns;
+  const auto place = [=](int v) FASTRNN_LAMBDA {
+    return v * kLanes<T> / panel * panel_stride + v * kLanes<T> % panel;
+  };
+  const T* b = s.b + column / panel * panel_stride + column % panel;
   Index ahead = s.ahead + column / kPanel<T> * s.ahead_panel;
   const Index ahead_step = s.ahead_step;
 #pragma GCC unroll 2
   for (Index k = 0, end = s.depth * a_step; k != end; k += a_step, b += b_stride) {
-    if constexpr (RowCount >= 5) {
+    if constexpr (RowCount >= 5 - Format::kFrozen) {
       __builtin_prefetch(reinterpret_cast<void*>(ahead), 0, 2);
+      if (RowCount == 4) __builtin_prefetch(reinterpret_cast<void*>(ahead + ahead_step / 2), 0, 2);
       ahead += ahead_step;
     }
-    Vector<T> row[Vectors];
+    typename Format::Row row[Vectors];
 #pragma GCC unroll 8
     for (int v = 0; v < Vectors; ++v) {
-      row[v] = whole.load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes<T>);
+      row[v] = Format::unpack(whole.load(b + place(v)));
     }
 #pragma GCC unroll 8
     for (int i = 0; i < RowCount; ++i) {
 #pragma GCC unroll 8
       for (int v = 0; v < Vectors; ++v) {
-        if constexpr (Paired) {
-          add_pairs(sums[i][v], a[i] + k, row[v]);
-        } else {
-          sums[i][v] += splat(a[i][k]) * row[v];
-        }
+        Format::add(sums[i][v], a[i] + k, end, row[v]);
       }
     }
   }
-  const auto each = [&](auto visit) FASTRNN_LAMBDA {
+  const auto each = [&](auto start) FASTRNN_LAMBDA {
+    const auto finish = [&](int i, int v, auto lanes) FASTRNN_LAMBDA {
+      const Index n = column + v * kLanes<T>;
+      Vector<T> sum = Format::result(sums[i][v], a[i], b + place(v));
+      if (start) sum += lanes.load(s.start[i] + n);
+      lanes.store(s.c[i] + n, sum);
+    };
 #pragma GCC unroll 8
     for (int i = 0; i < RowCount; ++i) {
 #pragma GCC unroll 8
-      for (int v = 0; v < Vectors - 1; ++v) visit(i, column + v * kLanes<T>, sums[i][v], whole);
-      visit(i, column + (Vectors - 1) * kLanes<T>, sums[i][Vectors - 1], last);
+      for (int v = 0; v < Vectors - 1; ++v) finish(i, v, whole);
+      finish(i, Vectors - 1, last);
     }
   };
-  if (s.start[0]) {
-    each([&](int i, Index n, Vector<T>& sum, auto lanes)
-             FASTRNN_LAMBDA { sum += lanes.load(s.start[i] + n); });
-  }
-  each([&](int i, Index n, Vector<T>& sum, auto lanes)
-           FASTRNN_LAMBDA { lanes.store(s.c[i] + n, sum); });
+  s.start[0] ? each(std::true_type{}) : each(std::false_type{});
 }
 
 // The columns that are left after the last whole panel.
-template <int RowCount, int Vectors, bool Paired, class T>
+template <int RowCount, int Vectors, class Format, class T>
 FASTRNN_INLINE void last_tile(const Strip<T>& s, Range columns) {
   const Index lanes = columns.size() - (Vectors - 1) * kLanes<T>;
-  if (lanes > 0) return tile<RowCount, Vectors, Paired>(s, columns.begin, Part<T>{lanes});
-  if constexpr (Vectors > 1) last_tile<RowCount, Vectors - 1, Paired>(s, columns);
+  if (lanes > 0) return tile<RowCount, Vectors, Format>(s, columns.begin, Part<T>{lanes});
+  if constexpr (Vectors > 1) last_tile<RowCount, Vectors - 1, Format>(s, columns);
 }
 
-template <int RowCount, bool Paired, class T>
+template <int RowCount, class Format, class T>
 __attribute__((noinline)) void strip(const Strip<T>& s, Range columns) {
   // Few rows take several panels at once, or the sums would wait on each other.
-  constexpr int wide = RowCount == 1 ? 8 : RowCount <= 3 ? 2 * kPanelVectors : kPanelVectors;
+  constexpr int wide = Format::kRows < kTileRows ? (RowCount == 1 ? 4 : kPanelVectors)
+                       : RowCount == 1           ? 8
+                       : RowCount <= 3           ? 2 * kPanelVectors
+                                                 : kPanelVectors;
   Index n = columns.begin;
   if constexpr (wide > kPanelVectors) {
     for (; n + wide * kLanes<T> <= columns.end; n += wide * kLanes<T>) {
-      tile<RowCount, wide, Paired>(s, n, Whole<T>{});
+      tile<RowCount, wide, Format>(s, n, Whole<T>{});
     }
   }
   for (; n + kPanel<T> <= columns.end; n += kPanel<T>) {
-    tile<RowCount, kPanelVectors, Paired>(s, n, Whole<T>{});
+    tile<RowCount, kPanelVectors, Format>(s, n, Whole<T>{});
   }
-  last_tile<RowCount, kPanelVectors, Paired>(s, {n, columns.end});
+  last_tile<RowCount, kPanelVectors, Format>(s, {n, columns.end});
 }
 
 // Dot products of RowCount rows of A with four rows of a transposed B at a time.
-template <int RowCount, class T>
+template <int RowCount, class From, class T>
 __attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
+  const auto* matrix = reinterpret_cast<const typename From::Value*>(s.b);
   for (Index n = columns.begin; n < columns.end; n += 4) {
-    const T* b[4];
+    const typename From::Value* b[4];
     Vector<T> sums[RowCount][4] = {};
 #pragma GCC unroll 4
-    for (int j = 0; j < 4; ++j) b[j] = s.b + min(n + j, columns.end - 1) * s.b_stride;
+    for (int j = 0; j < 4; ++j) b[j] = matrix + min(n + j, columns.end - 1) * s.b_stride;
     for_vectors<T>({0, s.depth}, [&](Index k, auto lanes) FASTRNN_LAMBDA {
 #pragma GCC unroll 4
       for (int j = 0; j < 4; ++j) {
-        const Vector<T> weights = lanes.load(b[j] + k);
+        const Vector<T> weights = From::load(lanes, b[j] + k);
         __builtin_prefetch(b[j] + k + 4 * s.b_stride);  // rows are too short for the hardware's
 #pragma GCC unroll 4
         for (int i = 0; i < RowCount; ++i) sums[i][j] += lanes.load(s.a[i] + k) * weights;
@@ -132,17 +139,23 @@ __attribute__((noinline)) void dot_strip(const Strip<T>& s, Range columns) {
   }
 }
 
-template <bool Paired, class T>
+template <class Format, class T>
 void run_strip(Index rows, const Strip<T>& s, Range columns) {
-  static constexpr void (*kStrips[])(const Strip<T>&, Range) = {
-      strip<1, Paired, T>, strip<2, Paired, T>, strip<3, Paired, T>,
-      strip<4, Paired, T>, strip<5, Paired, T>, strip<6, Paired, T>};
+  constexpr int most = Format::kRows;
+  static constexpr void (*kStrips[])(const Strip<T>&, Range) = {strip<1, Format, T>,
+                                                                strip<2, Format, T>,
+                                                                strip<3, Format, T>,
+                                                                strip<4, Format, T>,
+                                                                strip<min(5, most), Format, T>,
+                                                                strip<most, Format, T>};
   kStrips[rows - 1](s, columns);
 }
 
-template <class T>
+template <class From, class T>
 void run_dot_strip(Index rows, const Strip<T>& s, Range columns) {
-  (rows == 1 ? dot_strip<1, T> : rows == 2 ? dot_strip<2, T> : dot_strip<3, T>)(s, columns);
+  (rows == 1   ? dot_strip<1, From, T>
+   : rows == 2 ? dot_strip<2, From, T>
+               : dot_strip<3, From, T>)(s, columns);
 }
 
 }  // namespace

@@ -31,13 +31,7 @@ struct Layer {
     return min(size, ceil_div(ceil_div(size, kLine<T>), plan.members) * kLine<T>);
   }
 
-  // Steps are taken in chunks, so that the products which need no recurrence are large enough to
-  // be efficient, yet small enough to stay in the cache. This is the most tokens in one.
-  // Weights that outgrow the cache are fetched again for each chunk, and so want longer ones.
-  Index chunk_tokens() const {
-    const Index weight_bytes = cell.gates * most_owned(hidden) * (job.input + width) * sizeof(T);
-    return min(plan.tokens, max(plan.sequences, weight_bytes <= l2_bytes() ? 96 : 256));
-  }
+  Index chunk_tokens() const { return min(plan.tokens, max(plan.sequences, plan.chunk)); }
 
   Range norm_group(Index group) const {
     const Index split = cell.norm_split * hidden;
@@ -99,8 +93,9 @@ class Worker : public Layer<T> {
 
   // Calls visit(columns) for this member's columns of the gates [first, last).
   template <class Visit>
-  void each_block(Index first, Index last, Visit visit) const {
-    if (plan.members == 1 && first < last) return visit(Range{first * hidden, last * hidden});
+  void each_block(Index first, Index last, Visit visit, bool joins = true) const {
+    if (joins && plan.members == 1 && first < last)
+      return visit(Range{first * hidden, last * hidden});
     for (Index g = first; g < last; ++g)
       visit(Range{g * hidden + units.begin, g * hidden + units.end});
   }
@@ -200,12 +195,18 @@ class Worker : public Layer<T> {
 // Plans a pass and runs it. A Pass is a Worker with carve(team, own), which takes its buffers from
 // two arenas, and work(). finish(layer, make) runs at the end, while the buffers still stand.
 template <class Pass, class T, class Job, class Finish>
-void launch(const Job& job, bool backward, Finish finish) {
+void launch(const Job& job, bool backward, Storage storage, Finish finish) {
   Layer<T> layer{job};
   const Index syncs = (1 + layer.gemm_link + layer.projected) * (1 + layer.norm);
-  for (Index threads = usable_threads(job.threads);; threads = 1) {
-    const Plan& plan = layer.plan =
-        make_plan(job, {layer.cell.gates, kLanes<T>, syncs, backward}, threads);
+  const Index bytes[] = {sizeof(T), 2, 2, 4, 2, 1};
+  // Members would each sum the gains' gradients over their own rows, in another order than one
+  // does.
+  const Workload work = {
+      layer.cell.gates,         kLanes<T>, syncs, backward, bytes[storage.format], storage.frozen(),
+      !(backward && layer.norm)};
+  Plan& plan = layer.plan = make_plan(job, work, usable_threads(job.threads));
+  for (bool alone = plan.threads > 1 && !threads_pay();; alone = true) {
+    if (alone) plan = on_one_thread(plan, job, work);
     const Index teams = job.directions * plan.slices;
     Arena team_size, own_size;
     Pass(layer, job, 0).carve(team_size, own_size);

@@ -125,7 +125,7 @@ struct ManhattanBackward : Manhattan {
   float* terms;  // (batch, dim), scratch for d_weight
 };
 
-Limits limits(const Queue& queue);
+Limits limits(const Queue& queue, int64_t most);
 void prepare(const Scan& scan, bool backward);  // comes before each scan
 void run(const DirectStep& job);
 void run(const ScanForward& job);

@@ -20,8 +20,8 @@ void call(const py::tuple& fields) {
 
 PYBIND11_MODULE(_cuda, module) {
   module.attr("CELLS") = fastrnn::cell_indices();
-  module.def("limits", [](int64_t device, uintptr_t stream) {
-    const Limits found = limits({device, reinterpret_cast<void*>(stream)});
+  module.def("limits", [](int64_t device, uintptr_t stream, int64_t most) {
+    const Limits found = limits({device, reinterpret_cast<void*>(stream)}, most);
     return py::make_tuple(found.resident_blocks, found.shared_bytes);
   });
   module.def("prepare_forward", call<BeforeForward>);

@@ -1,7 +1,7 @@
 """One recurrent layer's shape, and the contenders that run it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -61,6 +61,7 @@ class Result:
     seconds: dict[str, float]
     served_by: str
     ours: Callable[[], object]  # the call that was timed
+    errors: dict[str, float] = field(default_factory=dict)  # in int8: each one's against float32
 
     @property
     def best_peer(self) -> str:
@@ -97,14 +98,19 @@ def compare(
     with log.record() as choices:
         ours: Any = contenders[OURS]()
     # Loose, because a GPU's float32 is TF32: this catches a different computation, not rounding.
-    tolerance = 0.1 if dtype.itemsize == 2 else 0.02 if ours[0].is_cuda else 2e-3
+    tolerance = 0.1 if dtype.itemsize <= 2 else 0.02 if ours[0].is_cuda else 2e-3
     for name, run in contenders.items():
         for mine, theirs in zip(ours, () if name.startswith(OURS) else run(), strict=False):  # type: ignore[call-overload]
             theirs = torch.as_tensor(theirs).float().reshape(mine.shape)
             if not (mine - theirs).norm() <= tolerance * theirs.norm():
                 raise RuntimeError(f"fastrnn and {name} give different results")
     served_by = ", ".join(sorted({choice.backend for choice in choices}))
-    return timed(contenders, seconds, served_by, settle)
+    errors, runs = {}, dict[str, Any](contenders)
+    for name in runs.keys() - {LENGTHS} if dtype == torch.int8 else ():
+        exact = runs[STOCK]()[0].flatten()
+        found = torch.as_tensor(runs[name]()[0]).flatten()
+        errors[name] = ((found - exact).norm() / exact.norm()).item()
+    return replace(timed(contenders, seconds, served_by, settle), errors=errors)
 
 
 def timed(
@@ -121,25 +127,35 @@ def measure(
     backend: str | None = None,
     seconds: float = 2.0,
     runtimes: bool = False,
+    frozen: torch.dtype | None = None,
 ) -> Result:
-    """Time a workload beside torch.nn and, with `runtimes`, the inference runtimes at hand."""
+    """Time a workload beside torch.nn and, with `runtimes`, the inference runtimes at hand.
+
+    With `frozen`, ours is frozen to that dtype; for int8 the runtimes' quantised forms join too.
+    """
     torch.manual_seed(0)
     # In bfloat16 torch copies cuDNN's weights on every call, so its fair mark is float16.
     peer_dtype = torch.float16 if dtype == torch.bfloat16 and device != "cpu" else dtype
     stock = work.module(nn, device=device, dtype=peer_dtype).train(work.train)
     ours = work.module(fastrnn, device=device, dtype=dtype).train(work.train)
     ours.load_state_dict(stock.state_dict())
+    ours = fastrnn.freeze(ours, frozen) if frozen else ours
     lead = (work.batch, work.steps) if work.batch_first else (work.steps, work.batch)
     x = torch.randn(*lead, work.input, device=device)
 
+    streams = work.steps < 10 and not work.train  # and so carries a state
+
     def contender(module: nn.RNNBase, **keywords: Tensor) -> Callable[[], object]:
-        given: Any = x.to(module.all_weights[0][0].dtype, copy=True)
+        given: Any = x.to(peer_dtype if module is stock else dtype, copy=True)
         if work.ragged and not keywords:
             given = pack_padded_sequence(given, work.lengths, work.batch_first)
         packed = isinstance(given, PackedSequence)
-        leaves = [(given.data if packed else given).requires_grad_(), *module.parameters()]
-        # A single step carries its state, as streaming does.
-        state = module(given)[1] if work.steps == 1 and not work.train else None
+        leaves = [
+            (given.data if packed else given).requires_grad_(work.train),
+            *module.parameters(),
+        ]
+        own = stock if frozen else module
+        state = own(given)[1] if streams else None
 
         def forward() -> Tensor:
             out = module(given, state, **keywords)[0]
@@ -153,5 +169,7 @@ def measure(
             contenders[LENGTHS] = contender(ours, lengths=work.lengths)
         others = {}
         if runtimes and device == "cpu" and dtype == torch.float32:
-            others = peers.runtimes(stock, x, stock(x)[1] if work.steps == 1 else None)
-        return compare(contenders | others, dtype, seconds, settle=bool(others))
+            others = peers.runtimes(
+                stock, x, stock(x)[1] if streams else None, frozen == torch.int8
+            )
+        return compare(contenders | others, frozen or dtype, seconds, settle=bool(others))

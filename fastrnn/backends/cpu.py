@@ -1,12 +1,14 @@
 """The C++ SIMD kernels. Each job lists the fields of a struct in csrc/cpu/jobs.h, in order."""
 
 import contextlib
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastrnn.backends.native import Pointers, load
 from fastrnn.calls import AllPairs, Call, Manhattan, Pooling, Recurrence, Tensors
+from fastrnn.calls.frozen import NARROW
 from fastrnn.calls.stack import SLOTS
 
 with contextlib.suppress(ImportError):
@@ -17,10 +19,15 @@ _NO_LAYOUT = [0] * 7
 
 
 def _header(call: Call) -> tuple[int, ...]:
-    return call.x.dtype.itemsize, call.bfloat16, torch.get_num_threads(), call.steps, call.batch
+    return call.x.dtype.itemsize, call.bfloat16, 0, torch.get_num_threads(), call.steps, call.batch
 
 
 def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[float, ...]:
+    weights: Any = call.weights
+    ahead = weights[0].addresses if call.frozen else pointers.dense(*weights[0])
+    reverse = _NO_WEIGHTS
+    if call.directions == 2:
+        reverse = weights[1].addresses if call.frozen else pointers.dense(*weights[1])
     return (
         *_header(call),
         load("cpu").cells[call.cell_name],
@@ -32,16 +39,21 @@ def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[floa
         float(call.zoneout),
         *(call.layout if saves else _NO_LAYOUT),
         *pointers.rows(call.x),
-        *pointers.dense(call.lengths, call.batch_sizes, call.resets, call.input_mask),
-        *pointers.dense(call.zone_mask, *call.weights[0]),
-        *(pointers.dense(*call.weights[1]) if call.directions == 2 else _NO_WEIGHTS),
+        *pointers.dense(
+            call.lengths, call.batch_sizes, call.resets, call.input_mask, call.zone_mask
+        ),
+        *ahead,
+        *reverse,
     )
 
 
 def recurrence_forward(call: Recurrence, outputs: Tensors) -> None:
     pointers = Pointers()
+    first: Any = call.weights[0]
+    call.bfloat16 |= call.frozen
     job = _recurrence(call, outputs[-1] is not None, pointers)
-    load("cpu").recurrence_forward((*job, *pointers.dense(call.h0, call.c0, *outputs)))
+    storage = first.format if call.frozen else NARROW.get(first.w_hh.dtype, 0)
+    load("cpu").recurrence_forward((*job, *pointers.dense(call.h0, call.c0, *outputs), storage))
 
 
 def recurrence_backward(

@@ -47,6 +47,7 @@ class Call:
     options: tuple[str, ...] = ()  # what it asks for that torch has no operator for
     is_layer = False  # whether torch would run it on cuDNN
     twins: tuple[tuple[int, int], ...] = ()  # arguments whose gradients one GEMM can make
+    frozen = False  # whether its weights are FrozenWeights, which only the CPU's kernels read
     bfloat16 = False  # whether a float32 call stands for one in bfloat16, and may multiply so
     steps: int
     batch: int
@@ -55,6 +56,10 @@ class Call:
     def of(cls, *args: Any) -> Any:
         """Make the call from the schema's arguments."""
         return cls(*args)
+
+    def read_narrow(self) -> set[int]:
+        """The places of the 16-bit arguments that the CPU's forward kernel reads as they are."""
+        return set()
 
     def allocate(self, save: bool) -> Tensors:
         """Return the outputs, unset, and then `saved`."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fastrnn._torch_compat import tf32_allowed
 from fastrnn.calls.base import WEIGHT, Call, Tensors
+from fastrnn.calls.frozen import FrozenWeights
 from fastrnn.calls.stack import SLOTS, Stack, Weights, with_all_biases
 from fastrnn.cells import CELLS, Cell
 
@@ -100,6 +101,7 @@ class Recurrence(Call):
             *(x, h0, c0, lengths, batch_sizes, resets, input_mask, zone_mask),
             *(cell, batch, zoneout, cell_states, *first, *(weights[1] if weights[1:] else ())),
         )
+        self.frozen = type(first) is FrozenWeights
         if weights[1:]:
             self.twins = _TWINS
         shape = tuple(x.shape)
@@ -241,6 +243,14 @@ class Recurrence(Call):
                 f"a PackedSequence's batch_sizes describe {sizes[0]} sequences in {sum(sizes)} "
                 f"rows, but there are {self.batch} sequences in {self.rows} rows"
             )
+
+    def read_narrow(self) -> set[int]:
+        """The matrices and the biases, if all of them are of one format."""
+        places = {
+            i for i in range(_FIRST_WEIGHT, len(self.args)) if (i - _FIRST_WEIGHT) % SLOTS < 5
+        }
+        dtypes = {self.args[i].dtype for i in places if self.args[i] is not None}
+        return places if len(dtypes) == 1 else set()
 
     def allocate(self, save: bool) -> Tensors:
         new, directions = self.x.new_empty, self.directions

@@ -8,6 +8,7 @@ from typer import Option
 
 from fastrnn._bench import layers
 from fastrnn._bench.timing import duration
+from fastrnn.cli.options import Freeze, dtype_of
 from fastrnn.errors import InputError
 
 
@@ -38,11 +39,16 @@ def bench(
     train: Annotated[bool, Option("--train/--infer", help="With backward, or without.")] = True,
     device: Annotated[str | None, Option(show_default="cuda if there is one")] = None,
     dtype: Dtype = Dtype.float32,
+    freeze: Freeze = None,
     seconds: Annotated[float, Option(min=0, help="How long to time for.")] = 3.0,
 ) -> None:
     """Time one layer shape beside torch.nn."""
     if shortest is not None and shortest > steps:
         raise InputError(f"--shortest {shortest} is more than --steps {steps}")
+    if freeze:
+        if device not in (None, "cpu") or dtype != Dtype.float32:
+            raise InputError("--freeze times inference on the CPU, on float32 input")
+        device, train = "cpu", False
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
         raise InputError(
@@ -50,7 +56,9 @@ def bench(
         )
     shape = input_size, hidden, num_layers, 1 + bidirectional, batch, steps, shortest
     work = layers.Workload(cell.value.upper(), *shape, train)
-    result = layers.measure(work, device, getattr(torch, dtype.value), seconds=seconds)
+    result = layers.measure(
+        work, device, getattr(torch, dtype.value), seconds=seconds, frozen=dtype_of(freeze)
+    )
     for name, time in result.seconds.items():
         print(f"{name:<18} {duration(time):>9} {work.flops / time / 1e9:8.1f} GFLOP/s")
     print(f"{result.ratio:.2f}x torch.nn's speed on {device}; served by: {result.served_by}")

@@ -3,9 +3,11 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from typer import Argument, Option
 
 from fastrnn.training import Columns, Settings
@@ -19,6 +21,19 @@ def panel(name: str, help: str, *names: str, **more: Any) -> Any:
 TRAIN_HELP = "Labelled pairs: TSV, CSV, JSON, Parquet or Excel."
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+class Frozen(str, Enum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    int8 = "int8"
+
+
+Freeze = Annotated[Frozen | None, Option(help="Pack the recurrent layers once, for the CPU.")]
+
+
+def dtype_of(choice: Frozen | None) -> Any:
+    return choice and getattr(torch, choice.value)
 
 
 @dataclass

@@ -8,7 +8,15 @@ import typer
 from typer import Argument, Option
 
 from fastrnn import training
-from fastrnn.cli.options import Json, LabelOptions, Run, TableOptions, with_options
+from fastrnn.cli.options import (
+    Freeze,
+    Json,
+    LabelOptions,
+    Run,
+    TableOptions,
+    dtype_of,
+    with_options,
+)
 from fastrnn.cli.output import as_cell, print_records, print_scores, set_up_messages
 from fastrnn.errors import InputError
 
@@ -18,12 +26,13 @@ def evaluate(
     run: Run,
     file: Annotated[Path, Argument(metavar="FILE", help="Labelled pairs.")],
     as_json: Json = False,
+    freeze: Freeze = None,
     **shared: Any,
 ) -> None:
     """Print a run's accuracy, precision, recall, F1 and average precision on a file."""
     set_up_messages()
     pairs = training.read_pairs(file, LabelOptions(**shared).columns())
-    result = training.Matcher(run, progress=True).evaluate(pairs)
+    result = training.Matcher(run, progress=True, freeze=dtype_of(freeze)).evaluate(pairs)
     if as_json:
         typer.echo(json.dumps(result))
     else:
@@ -38,6 +47,7 @@ def predict(
     ],
     attention: Annotated[bool, Option("--attention", help="Show each token's weight.")] = False,
     as_json: Json = False,
+    freeze: Freeze = None,
     **shared: Any,
 ) -> None:
     """Score two sentences, or print a file's rows as CSV with their scores."""
@@ -51,7 +61,9 @@ def predict(
     else:
         pairs, layout, used = find_pairs(inputs[0], TableOptions(**shared).columns(), False)
         others = layout.others(used)
-    predictions = training.Matcher(run, progress=True).predict(pairs, attention=attention)
+    predictions = training.Matcher(run, progress=True, freeze=dtype_of(freeze)).predict(
+        pairs, attention=attention
+    )
     if len(inputs) == 2 and not as_json:
         (only,) = predictions
         typer.echo(f"{'same' if only.same else 'different'} (probability {only.probability:.4f})")

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fastrnn import training
-from fastrnn.cli.options import Json, Run, TableOptions, panel, with_options
+from fastrnn.cli.options import Freeze, Json, Run, TableOptions, dtype_of, panel, with_options
 from fastrnn.cli.output import print_records, set_up_messages
 
 _SENTENCES = "A table, or a sentence on each line."
@@ -28,12 +28,13 @@ def search(
     queries: Annotated[list[str], Argument(metavar="QUERY...", help="Each in quotes.")],
     k: Annotated[int, Option("-k", "--k", help="Hits for each query.", min=1)] = 5,
     as_json: Json = False,
+    freeze: Freeze = None,
     text: Text = None,
     **shared: Any,
 ) -> None:
     """Print as CSV the sentences of a file that match each query best."""
     texts, numbers, others = _read(corpus, text, shared)
-    matcher = training.Matcher(run, progress=True)
+    matcher = training.Matcher(run, progress=True, freeze=dtype_of(freeze))
     rows = (
         [query, hit.text, hit.probability, hit.probability >= matcher.threshold, numbers[hit.index]]
         + [cells[hit.index] for _, cells in others]
@@ -52,12 +53,15 @@ def dedupe(
         float | None, Option(help="The least probability.", show_default="the run's")
     ] = None,
     as_json: Json = False,
+    freeze: Freeze = None,
     text: Text = None,
     **shared: Any,
 ) -> None:
     """Print as CSV the pairs of a file's sentences that mean the same."""
     texts, numbers, others = _read(file, text, shared)
-    found = training.Matcher(run, progress=True).duplicates(texts, threshold)
+    found = training.Matcher(run, progress=True, freeze=dtype_of(freeze)).duplicates(
+        texts, threshold
+    )
     columns = [("row", numbers), *others]
     names = [f"{name}_{side}" for name, _ in columns for side in "ab"]
     rows = (

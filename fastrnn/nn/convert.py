@@ -12,8 +12,8 @@ from fastrnn.nn.recurrent import GRU, LSTM, RNN
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_OURS: tuple[type[DropIn], ...] = (LSTM, GRU, RNN, LSTMCell, GRUCell, RNNCell)
-_NAMES = {ours.__name__ for ours in _OURS}
+OURS: tuple[type[DropIn], ...] = (LSTM, GRU, RNN, LSTMCell, GRUCell, RNNCell)
+_NAMES = {ours.__name__ for ours in OURS}
 
 
 def convert(model: Model) -> Model:
@@ -23,18 +23,18 @@ def convert(model: Model) -> Model:
     built earlier goes on working. Subclasses are left alone, and a warning names them;
     `enable` serves those.
     """
-    return _swap(model, {ours._stock: ours for ours in _OURS}, "convert")
+    return _swap(model, {ours._stock: ours for ours in OURS}, "convert")
 
 
 def revert(model: Model) -> Model:
     """Undo convert. Raises, and changes nothing, if a layer has an option that torch.nn's lacks."""
     for name, module in model.named_modules():
-        if type(module) in _OURS and (options := module._options()):
+        if type(module) in OURS and (options := module._options()):
             raise ValueError(
                 f"cannot revert {name or 'the model'}: "
                 f"torch.nn.{module._stock.__name__} has no {', '.join(options)}"
             )
-    return _swap(model, {ours: ours._stock for ours in _OURS}, "revert")
+    return _swap(model, {ours: ours._stock for ours in OURS}, "revert")
 
 
 def _swap(model: Model, classes: dict[type, type], verb: str) -> Model:

@@ -72,13 +72,13 @@ class _Layer(DropIn, nn.RNNBase):
         cell, overrides = self._cell(options), self._customised and overridden(self)
         if (
             not (torch.is_grad_enabled() or overrides)
-            and lengths is resets is cell_states is None
+            and resets is cell_states is None
             and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
         ):
             sizes = self.num_layers, 1 + bool(self.bidirectional)
             form = *sizes, bool(self.bias), self.proj_size > 0, bool(self.batch_first)
-            result = direct.run(self, cell, input, hx, flat, form)
+            result = direct.run(self, cell, input, hx, flat, form, lengths)
             if result is not None:
                 return result
         keywords: Any = {"lengths": lengths, "resets": resets, "cell_states": cell_states}

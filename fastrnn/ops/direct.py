@@ -14,35 +14,71 @@ from fastrnn._torch_compat import (
 )
 from fastrnn.backends import cpu, stock
 from fastrnn.backends.native import load
-from fastrnn.ops import dispatch, log
+from fastrnn.calls import HALF
+from fastrnn.ops import dispatch, log, step
 
 ROUTE = dispatch.Route("cpu", "it is plain inference on the CPU")
 
 
-def run(module: Any, cell: str, x: Any, hx: Any, weights: list[Any], form: tuple[Any, ...]) -> Any:
+def run(
+    module: Any,
+    cell: str,
+    x: Any,
+    hx: Any,
+    weights: list[Any],
+    form: tuple[Any, ...],
+    lengths: Any = None,
+) -> Any:
     """Return the module's result, or None if the call must go the usual way.
 
     `weights` is in the order of torch.nn's parameters. `form` is layers (0 for a cell), directions,
     bias, projected and batch_first. Only a cell may come here with gradients on.
     """
-    if type(x) is not Tensor or any_autocast():
+    if type(x) is not Tensor:
         return None
     if not x.is_cpu:
-        if module is None or not _known_to_go_to_torch(
-            module.hidden_size, cell, x, hx, weights, *form
-        ):
+        if module is None or lengths is not None or any_autocast():
+            return None
+        if not _known_to_go_to_torch(module.hidden_size, cell, x, hx, weights, *form):
             return None
         return stock.for_us(module._stock.forward, module, x, hx)
-    if torch.is_grad_enabled() or dispatch.route(x, None).kernel is not cpu:
+    if (
+        dispatch.route(x, None).kernel is not cpu
+        or dispatch_modes()
+        or function_modes()
+        or profiling()
+    ):
         return None
-    if dispatch_modes() or function_modes() or profiling():
+    if torch.is_grad_enabled():
+        return step.train(cell, x, hx, weights)
+    if any_autocast():
         return None
-    kernels = load("cpu")  # C++ checks the call too; see csrc/cpu/direct.h
-    result = kernels.infer(kernels.cells[cell], *form, torch.get_num_threads(), x, hx, weights)
+    kernels, dtype = load("cpu"), x.dtype  # C++ checks the call too; see csrc/cpu/direct.h
+    if dtype != getattr(weights[0], "dtype", None):
+        return None
+    call = kernels.cells[cell], *form, torch.get_num_threads()
+    if dtype in HALF:
+        result = kernels.infer(*call, x.float(), _cast(hx, dtype, torch.float32), weights, lengths)
+        result = _cast(result, torch.float32, dtype)
+    else:
+        result = kernels.infer(*call, x, hx, weights, lengths)
     if log.open_records and result is not None:
-        for _ in range(form[0] or 1):
-            log.note("forward", ROUTE, None)
+        note(ROUTE, form[0])
     return result
+
+
+def note(route: dispatch.Route, layers: int) -> None:
+    for _ in range(layers or 1):
+        log.note("forward", route, None)
+
+
+def _cast(value: Any, old: torch.dtype, new: torch.dtype) -> Any:
+    """Anything unusual becomes what C++ declines."""
+    if type(value) is tuple:
+        return tuple([_cast(part, old, new) for part in value])
+    if type(value) is Tensor and value.dtype == old:
+        return value.type(new)
+    return None if value is None else ...
 
 
 def _known_to_go_to_torch(

@@ -35,6 +35,7 @@ ON_CPU = {
         "cpu", "autocast lets its products take bfloat16 factors", cpu, CPU_BFLOAT16
     ),
 }
+FROZEN = Route("cpu", "the layer is frozen", cpu)
 _UNKNOWN = Route(OPERATOR)
 _decided: dict[tuple[Any, ...], Route] = {}
 
@@ -52,6 +53,8 @@ def route(
     An operator passes the back end that it was `told`, and whether it is `saving` for backward.
     A shortcut has no `call`. It may give the start of a key in `_decided` as `plain`.
     """
+    if call is not None and call.frozen:
+        return FROZEN
     compiling = not told and torch.compiler.is_compiling()
     forced = told or forcing.thread.name
     if not (told or compiling) and (forced != AUTO or forcing.blocks):

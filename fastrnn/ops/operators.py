@@ -1,7 +1,7 @@
 """Turns a kind of call into a differentiable operator."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import compress
 from typing import Any
 
@@ -66,7 +66,7 @@ class Operator:
     def run(self, call: Call, given: Route | None = None) -> Any:
         """Return the call's results. One that it lacks is None or empty."""
         route, args = given or dispatch.route(call.x, call), call.args
-        if route.kernel is not None and _unobserved(args):
+        if route.kernel is not None and (call.frozen or _unobserved(args)):
             try:
                 if torch.is_grad_enabled() and compat.any_requires_grad(*args):
                     return self.apply_eagerly(route, call, *args)
@@ -114,7 +114,8 @@ class Operator:
 
     def _forward(self, route: Route, given: Call, save: bool, zero: bool = False) -> Tensors:
         given.check()
-        call = self._widened(given) if route.kernel is cpu and given.x.dtype in HALF else given
+        narrow = route.kernel is cpu and given.x.dtype in HALF
+        call = self._widened(given, given.read_narrow()) if narrow else given
         outputs = call.allocate(save)
         if zero and call.lengths is not None and outputs[-1] is not None:
             outputs[-1].zero_()  # an operator's result may not hold unset memory
@@ -152,9 +153,11 @@ class Operator:
             return grads
         return [g if g is None else g.to(given.args[i].dtype) for i, g in enumerate(grads)]
 
-    def _widened(self, call: Call) -> Call:
-        """The CPU's kernels take 16-bit calls in float32."""
-        wide = self.kind.of(*map(reference.wide, call.args))
+    def _widened(self, call: Call, kept: Container[int] = ()) -> Call:
+        """The CPU's kernels take 16-bit calls in float32, but for the arguments in `kept`."""
+        wide = self.kind.of(
+            *(a if i in kept else reference.wide(a) for i, a in enumerate(call.args))
+        )
         wide.bfloat16 = call.x.dtype == torch.bfloat16
         return wide
 
@@ -175,22 +178,26 @@ class Operator:
     def _gradients(self, ctx: Any, *d_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         saved, *args = ctx.saved_tensors
         args[self.kind.constants[0] : self.kind.constants[0]] = ctx.constants
-        route, needs, seeds = ctx.route, ctx.needs_input_grad[2:], d_outputs[: self.kind.results]
+        seeds, saved = d_outputs[: self.kind.results], saved if ctx.complete else None
+        return None, None, *self.gradients(ctx.route, args, saved, seeds, ctx.needs_input_grad[2:])
+
+    def gradients(self, route: Route, args: Any, saved: Any, seeds: Tensors, needs: Any) -> Tensors:
+        """Return the gradient of each argument that `needs` one, on the forward pass's route."""
         if compat.needs_formulas(seeds):
             route = Route("reference", "the gradient is batched or will be differentiated")
         elif route.kernel is not None and _unobserved((*args, *seeds)):
             try:
-                call = self.kind.of(*args)
-                return None, None, *self._backward(route, call, saved, seeds, needs, joint=True)
+                return self._backward(route, self.kind.of(*args), saved, seeds, needs, joint=True)
             except KernelError as error:
                 dispatch.drop(route, error)
                 route = Route("reference", str(error))
         else:
-            if saved is None or not ctx.complete:  # say, exported under no_grad and then trained
+            if saved is None:  # say, exported under no_grad and then trained
                 saved = self.forward_op(route.name, True, *args)[-1]
-            grads = self.backward_op(route.name, saved, list(seeds), list(needs), *args)
-            return None, None, *spread(grads, needs)
-        return None, None, *self._differentiate(route, args, seeds, needs)
+            return spread(
+                self.backward_op(route.name, saved, list(seeds), list(needs), *args), needs
+            )
+        return self._differentiate(route, args, seeds, needs)
 
     def _differentiate(self, route: Route, args: Any, seeds: Tensors, needs: Any) -> Tensors:
         log.note("backward", route, self.kind.of(*args))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class Precision:
@@ -21,10 +21,10 @@ class Precision:
     ) -> None:
         self.dtype = self.autocast = dtype = weight.dtype  # `autocast` is that of a product
         device = x.device.type
-        castable = dtype in _CASTABLE and x.dtype in _CASTABLE and not x.is_meta
+        castable = dtype in CASTABLE and x.dtype in CASTABLE and not x.is_meta
         if castable and torch.is_autocast_enabled(device):
             self.dtype = self.autocast = torch.get_autocast_dtype(device)
-            self._accepted: tuple[torch.dtype, ...] = _CASTABLE
+            self._accepted: tuple[torch.dtype, ...] = CASTABLE
             if any(tensor.dtype != self.autocast for tensor in exact):
                 self.dtype = torch.float32
         elif x.dtype == dtype:

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastrnn
+from fastrnn.backends import native
 from fastrnn.ops.direct import ROUTE
+from tests.support.kernels import TOLERANCE
 from tests.support.modules import (
     CELLS,
     INPUT,
@@ -131,3 +133,48 @@ def test_nothing_leaks():
         state = layer(x, state)[1]
     assert sys.getrefcount(x) == references
     assert sys.getallocatedblocks() - blocks < 200
+
+
+@pytest.mark.parametrize("lengths", [[3, 0, 2], torch.tensor([1, 3, 3])], ids=["list", "tensor"])
+def test_lengths(lengths):
+    layer, x = fastrnn.LSTM(INPUT, 6, 2, bidirectional=True), torch.randn(3, 3, INPUT)
+    with fastrnn.backend("reference"):
+        expected = floats(layer(x, lengths=lengths))
+    assert_all_close(floats(directly(layer, x, None, lengths)), expected)
+
+
+@pytest.mark.parametrize("instruction_set", native.load("cpu").instruction_sets, indirect=True)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("steps", [1, 40])
+def test_16_bit_weights_are_read_as_they_are(instruction_set, dtype, steps):
+    layer, x = (
+        fastrnn.LSTM(37, 21, 2, proj_size=9, dtype=dtype),
+        torch.randn(steps, 2, 37).to(dtype),
+    )
+    layer.weight_ih_l0[0, :3] = torch.tensor([6e-8, -3e-5, 0.0])
+    results = floats(directly(layer, x))
+    assert {t.dtype for t in results} == {dtype}
+    assert_all_close(results, floats(layer.double()(x.double())), TOLERANCE[dtype])
+
+
+def test_cpu_every_float16_is_widened_exactly():
+    values = torch.arange(-(2**15), 2**15).short().view(torch.float16)
+    kernels = native.load("cpu")
+    for part in values[values.isfinite()].split(64):
+        weights = [part[:, None].abs(), part.new_zeros(len(part), len(part))]
+        form = kernels.cells["rnn_relu"], 0, 1, False, False, False, 1
+        assert kernels.infer(*form, torch.ones(1), None, weights, None).equal(part.abs().float())
+
+
+@pytest.mark.parametrize("kind", CELLS)
+def test_a_training_loop_over_a_cell_equals_torchs(kind):
+    ours, stock = with_stock(kind, CPU)
+    x, found = torch.randn(4, 3, INPUT, requires_grad=True), []
+    with torch.enable_grad():
+        for cell, frames in ((ours, x), (stock, x.double())):
+            state = None
+            for frame in frames:
+                state = cell(frame, state)
+            assert ("_Step" in floats(state)[0].grad_fn.name()) == (cell is ours)
+            found.append(torch.autograd.grad(floats(state)[-1].sum(), [x, *cell.parameters()]))
+    assert_all_close(*found)

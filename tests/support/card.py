@@ -275,7 +275,7 @@ class PretendCard:
         module = ModuleType("fastrnn._cuda")
         blocks = 4 if self.cuda == "host" else limits.processors
         module.limits, module.CELLS = (
-            lambda index, stream: (blocks, limits.shared_bytes),
+            lambda index, stream, most: (blocks, limits.shared_bytes),
             native.load("cpu").cells,
         )
         vars(module).update({name: launcher(name) for name in _LAUNCHES})

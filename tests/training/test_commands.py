@@ -93,3 +93,12 @@ def test_search_and_dedupe(run, tmp_path):
     ]
     (pair,) = table_of(fastrnn("dedupe", run, path))
     assert (pair["id_a"], pair["id_b"], pair["text_b"]) == ("T1", "T3", "big cat")
+
+
+def test_a_frozen_model_scores_alike(run):
+    def score(*options):
+        return json.loads(fastrnn("predict", run, "cat", "dog", "--json", *options).stdout)[
+            "probability"
+        ]
+
+    assert 0 < abs(score("--freeze", "int8") - score()) < 0.01

@@ -205,10 +205,10 @@ void launch(const Queue& queue, const Launch& shape, Kernel kernel) {
 // How many blocks can wait for each other, at one to a multiprocessor, and their shared memory.
 // Under MPS a process may have fewer than the card reports, so an idle kernel asks the driver.
 template <class Idle>
-Limits limits_of(const Queue& queue) {
+Limits limits_of(const Queue& queue, int64_t most) {
   const int bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, queue.device);
   if (!attribute(cudaDevAttrCooperativeLaunch, queue.device)) return {1, bytes};
-  for (int blocks = attribute(cudaDevAttrMultiProcessorCount, queue.device);; --blocks) {
+  for (int64_t blocks = most;; --blocks) {
     const cudaError_t status = try_launch(queue, {blocks, bytes, true}, Idle{});
     if (status != cudaErrorCooperativeLaunchTooLarge || blocks == 1) {
       check(status);

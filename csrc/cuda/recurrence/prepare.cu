@@ -130,6 +130,6 @@ struct Idle {
   FASTRNN_INLINE void run() const {}
 };
 
-Limits limits(const Queue& queue) { return limits_of<Idle>(queue); }
+Limits limits(const Queue& queue, int64_t most) { return limits_of<Idle>(queue, most); }
 
 }  // namespace fastrnn::cuda

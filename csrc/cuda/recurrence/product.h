@@ -150,7 +150,7 @@ FASTRNN_INLINE void multiply_piece(const Plan& plan, const Product& product, int
                                    const Words (&first)[2], float* sums) {
   // As many as registers allow: tiles in a piece, tiles loaded at once, and chunks in a round.
   constexpr int kTiles = (Exact ? 2 : 3) * (Resident ? 2 : 1);
-  constexpr int kTogether = Resident ? 2 - Exact : kTiles,
+  constexpr int kTogether = Resident ? 4 / sizeof(T) : kTiles,
                 kRound = Resident && sizeof(T) == 2 ? 2 : 1;
   const Piece piece(product, index);
   const int stride = int(product.tiles) * kChunkFragments;

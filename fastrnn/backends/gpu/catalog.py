@@ -53,6 +53,7 @@ def card(device: torch.device) -> Card | None:
     return Card(found.name, (found.major, found.minor), processors, shared)
 
 
+@functools.cache
 def left_free() -> int:
     """The multiprocessors to leave to NCCL, whose kernels a full grid would wait for."""
     if given := os.environ.get(FREE_PROCESSORS):
@@ -61,7 +62,8 @@ def left_free() -> int:
         return 0
     if distributed.get_world_size() == 1 or distributed.get_backend() == "gloo":
         return 0
-    return int(os.environ.get("NCCL_MAX_CTAS") or os.environ.get("NCCL_MAX_NCHANNELS") or 32)
+    given = os.environ.get("NCCL_MAX_CTAS") or os.environ.get("NCCL_MAX_NCHANNELS")
+    return int(given) if given and int(given) > 0 else 32
 
 
 @functools.cache

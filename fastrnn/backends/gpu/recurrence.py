@@ -222,7 +222,9 @@ def _matrix_grads(scan: Scan, job: Backward, d_x: Tensor | None, grads: list[lis
                 matmul(d_projected[:, d].T, x, d_w_ih, tf32)
         del x
     direct_rows = call.cell.direct_gates * call.hidden
-    both = _joint(grads[0][1], grads[1][1]) if grads[1:] else None
+    # A deep sum into a small matrix wants splitting, which a batched GEMM may not do.
+    batches = grads[1:] and call.rows <= max(1024, direct_rows * call.width // 128)
+    both = _joint(grads[0][1], grads[1][1]) if batches else None
     if grads[0][1] is not None or grads[-1][1] is not None:
         # Each has the direction first.
         h, dr = job.saved[..., call.layout[0] : call.layout[1]], d_recurrent.permute(1, 2, 0)

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+import fastrnn
 from fastrnn.errors import InputError
 from fastrnn.models.siamese import Siamese
 from fastrnn.training.data.pairs import Pairs, Source, as_list, labelled_pairs, read_pairs
@@ -45,16 +46,30 @@ class Hit(NamedTuple):
 
 
 class Matcher:
-    """The best epoch of a run folder. It needs no network and unpickles nothing."""
+    """The best epoch of a run folder. It needs no network and unpickles nothing.
+
+    `freeze` is a dtype for `fastrnn.freeze`, which serves the recurrent layers on the CPU.
+    """
 
     def __init__(
-        self, path: str | PathLike[str], device: str | None = None, *, progress: bool = False
+        self,
+        path: str | PathLike[str],
+        device: str | None = None,
+        *,
+        progress: bool = False,
+        freeze: torch.dtype | None = None,
     ) -> None:
         folder = RunFolder(path)
         self.settings = folder.read_manifest()["settings"]
         self.progress = progress
         self.model, self.tokenizer, self.threshold = folder.load()
-        self.model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        self.model.to(
+            device or ("cuda" if torch.cuda.is_available() and not freeze else "cpu")
+        ).eval()
+        try:
+            self.model = fastrnn.freeze(self.model, freeze) if freeze else self.model
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from error
 
     def predict(
         self, pairs: Pairs | pd.DataFrame | Iterable[tuple[str, str]], *, attention: bool = False

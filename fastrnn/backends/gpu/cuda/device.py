@@ -25,8 +25,9 @@ def limits(device: torch.device) -> Limits | str:
         return "the tensors are not on an NVIDIA GPU"
     try:
         with torch.cuda.device(device.index):
-            blocks, shared_bytes = module.limits(index, compat.raw_stream(index))
-        return Limits(min(blocks, card.processors), shared_bytes)
+            if torch.cuda.is_current_stream_capturing():  # the question would join the graph
+                return Limits(card.processors, card.shared_bytes)
+            return Limits(*module.limits(index, compat.raw_stream(index), card.processors))
     except RuntimeError as error:  # such as a driver that is older than the nvcc which built them
         return f"the CUDA kernels do not load: {error}"
 

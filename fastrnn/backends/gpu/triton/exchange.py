@@ -97,11 +97,8 @@ def product(
             left = tl.where(live & (tile.unit < M.pitch), own[j], 0.0)
             totals = _accumulate(P, left.to(held[0].dtype.element_ty), held[1 + j], totals)
     elif P.hold:
-        lefts = ()  # all are asked for at once, or each would be a trip to L2 of its own
         for j in tl.static_range(constexpr(M.chunks)):
-            lefts += (_gather(P, M, rows, live, j),)
-        for j in tl.static_range(constexpr(M.chunks)):
-            totals = _accumulate(P, lefts[j], held[1 + j], totals)
+            totals = _accumulate(P, _gather(P, M, rows, live, j), held[1 + j], totals)
     else:
         for j in range(M.chunks):
             right = _chunk(P, M, tile, held[0], j)

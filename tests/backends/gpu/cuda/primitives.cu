@@ -186,7 +186,7 @@ int main(int, char** arguments) {
   if (name == "reductions") wrong = failures<Reductions>({1, kReductionBytes});
   if (name == "abandoned") wrong = failures<Abandoned>({1}, allocate<char>(kCounterBytes));
   if (name == "barrier") {
-    const Limits limits = limits_of<Idle>({0, nullptr});
+    const Limits limits = limits_of<Idle>({0, nullptr}, 256);
     const int count = limits.resident_blocks;
     wrong = failures<Exchange>({count, limits.shared_bytes, true}, allocate<char>(kCounterBytes),
                                allocate<Words>(2 * count * kThreads), 4 * count);

@@ -61,4 +61,4 @@ def test_newer_cards_get_ptx_with_tensor_core_products():
 
 def test_a_missing_card_is_an_error():
     with pytest.raises(RuntimeError, match="CUDA error"):
-        module.limits(10_000, 0)
+        module.limits(10_000, 0, 1)

@@ -101,6 +101,7 @@ def test_multiprocessors_are_left_to_nccl(monkeypatch, backend, variables, left)
         monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(catalog, "left_free", catalog.left_free.__wrapped__)
     assert catalog.card.__wrapped__(torch.device("cuda")).processors == left
 
 

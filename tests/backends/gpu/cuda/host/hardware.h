@@ -171,7 +171,7 @@ void mma(Format format, float (&c)[4], Words a, uint32_t b0, uint32_t b1) {
 }
 
 template <class Kernel>
-Limits limits_of(const Queue&) {
+Limits limits_of(const Queue&, int64_t) {
   return {4, 227 * 1024};
 }
 

@@ -23,7 +23,7 @@ def install(path):
     from fastrnn.backends.gpu.cuda import device, plan
 
     device.limits, _torch_compat.raw_stream = (
-        lambda _: plan.Limits(*module.limits(0, 0)),
+        lambda _: plan.Limits(*module.limits(0, 0, 4)),
         lambda _: 0,
     )
 
