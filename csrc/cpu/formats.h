@@ -108,7 +108,8 @@ struct Bytes : Plain<float, true> {
   static FASTRNN_INLINE Vector<float> result(Sum sum, const float* a, const float* scales) {
     constexpr Whole<float> whole;
     const Vector<float> offset = unfused(a[-2] * whole.load(scales + kFrozenPanel));
-    const Vector<float> total = __builtin_convertvector(sum, Vector<float>) * a[-1] + offset;
+    const Vector<float> total =
+        unfused(__builtin_convertvector(sum, Vector<float>) * a[-1]) + offset;
     return unfused(total * whole.load(scales));
   }
 

@@ -34,8 +34,8 @@ constexpr Index kHugePage = 2 << 20;
 constexpr Index kKeptBytes = 64 << 20;  // the most scratch memory that a thread keeps
 constexpr int kSpins = 256;             // before a wait is timed
 // In nanoseconds.
-constexpr Index kMostSpinning = 60'000;  // after which the awaited thread may need this core
-constexpr Index kMostCredit = 4'000'000, kLongestRest = 2'000'000'000;
+constexpr Index kMostSpinning = 200'000;  // well over the time that a sleeper takes to wake
+constexpr Index kSlack = 500'000, kMostCredit = 4'000'000, kLongestRest = 1'000'000'000;
 
 // Whether the process was forked before this module was loaded: Linux's flag PF_FORKNOEXEC.
 bool began_as_fork() {
@@ -97,15 +97,25 @@ struct Account {
 
   void add(Index saved, Index time) {
     credit = std::min(credit + saved, kMostCredit);
-    if (credit == kMostCredit) rest = 0;
-    if (credit >= -kMostSpinning) return;
-    rest = std::min(std::max(2 * rest, -20 * credit), std::max(kLongestRest, -20 * credit));
+    if (credit > kSlack) rest = 0;
+    if (credit > -kSlack) return;
+    rest = std::max(std::min(2 * rest, kLongestRest), std::min(-20 * credit, 5 * kLongestRest));
     rests_until = time + rest, credit = 0;
   }
 };
 
 thread_local Account account;
 thread_local Index idle_time;  // processor time that this thread has spent at barriers
+
+thread_local bool shares_core;  // with the thread that last woke it, so that spinning is in vain
+
+int core() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
 
 void sleep_while([[maybe_unused]] uint32_t* word, [[maybe_unused]] uint32_t value) {
 #ifdef __linux__
@@ -175,8 +185,10 @@ bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const voi
 
 void arrive_and_wait(Barrier& barrier, uint32_t target) {
   uint32_t seen = __atomic_add_fetch(&barrier.arrivals, 1, __ATOMIC_SEQ_CST);
-  if (seen == target && __atomic_load_n(&barrier.sleepers, __ATOMIC_SEQ_CST))
+  if (seen == target && __atomic_load_n(&barrier.sleepers, __ATOMIC_SEQ_CST)) {
+    __atomic_store_n(&barrier.waker, core(), __ATOMIC_RELAXED);
     wake_all(&barrier.arrivals);
+  }
   const auto met = [&](int spins) {
     for (; static_cast<int32_t>(seen - target) < 0; relax()) {
       if (!spins--) return false;
@@ -186,13 +198,15 @@ void arrive_and_wait(Barrier& barrier, uint32_t target) {
     return true;
   };
   if (met(kSpins)) return;
-  const Index before = now(CLOCK_THREAD_CPUTIME_ID), deadline = now() + kMostSpinning;
+  const Index before = now(CLOCK_THREAD_CPUTIME_ID),
+              deadline = now() + kMostSpinning * !shares_core;
   while (!met(kSpins / 8)) {
     if (now() < deadline) continue;
     // Sleeping frees the core for the awaited thread. Yielding would hand it to any other work.
     __atomic_add_fetch(&barrier.sleepers, 1, __ATOMIC_SEQ_CST);
     sleep_while(&barrier.arrivals, seen);
     __atomic_sub_fetch(&barrier.sleepers, 1, __ATOMIC_SEQ_CST);
+    shares_core = core() >= 0 && core() == __atomic_load_n(&barrier.waker, __ATOMIC_RELAXED);
   }
   idle_time += now(CLOCK_THREAD_CPUTIME_ID) - before;
 }

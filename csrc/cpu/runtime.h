@@ -31,6 +31,7 @@ bool run_tasks(Index threads, Index tasks, bool together, void (*task)(const voi
 // Zeroed memory is a valid barrier.
 struct alignas(kLineBytes) Barrier {
   uint32_t arrivals, sleepers;
+  int waker;  // the core of the thread that last woke them
 };
 
 // Waits until the barrier has seen `target` arrivals in all, this one included.
