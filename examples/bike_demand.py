@@ -109,7 +109,7 @@ def pinball(forecast: Tensor, demand: Tensor, origins: Tensor) -> Tensor:
 
 
 def forecast_fold(
-    table: pd.DataFrame, start: int, epochs: int, stock: bool, cho: bool
+    table: pd.DataFrame, start: int, epochs: int, stock: bool, cho: bool, int8: bool = False
 ) -> np.ndarray:
     """Learn from the hours before `start`, and return (FOLD, quantiles), forecast day by day."""
     first, split = max(start - HISTORY, 0), start - VALIDATION
@@ -130,6 +130,8 @@ def forecast_fold(
         if loss < plateau.best:
             best = deepcopy(model)
         plateau.step(loss)
+    if int8:
+        fastrnn.freeze(best, torch.int8)
     days = best(inputs, torch.arange(start, start + FOLD, HORIZON)).detach()
     return (days.transpose(0, 1).flatten(0, 1).numpy() * span + low).clip(0)
 
@@ -156,6 +158,7 @@ def main(
     arima: Annotated[bool, Option("--arima", help="Fit seasonal ARIMA too.")] = False,
     cho: Annotated[bool, Option("--cho", help="Use Cho's form of the GRU.")] = False,
     stock: Annotated[bool, Option("--stock", help="Use torch.nn.GRU.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Forecast with the GRU frozen to int8.")] = False,
     seed: int = 0,
     plot: Path = Path("bike-demand.png"),
 ) -> None:
@@ -168,7 +171,7 @@ def main(
         raise InputError(f"{folds} folds need {6 + 4 * folds} weeks, not {len(table) // WEEK}")
 
     started = time.perf_counter()
-    quantiles = np.concatenate([forecast_fold(table, s, epochs, stock, cho) for s in starts])
+    quantiles = np.concatenate([forecast_fold(table, s, epochs, stock, cho, int8) for s in starts])
     seconds = time.perf_counter() - started
     low, median, high = quantiles.T
     actual = table.cnt[starts[0] :]

@@ -116,6 +116,7 @@ def main(
     baseline: Annotated[bool, Option(help="Fit TF-IDF with logistic regression too.")] = True,
     epochs: Annotated[int, Option(min=1)] = 12,
     stock: Annotated[bool, Option("--stock", help="Use torch.nn's modules.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Test with the LSTM frozen to int8.")] = False,
     seed: int = 0,
     plot: Path = Path("intent-classifier.png"),
 ) -> None:
@@ -167,6 +168,8 @@ def main(
     seconds = time.perf_counter() - started
 
     model.eval()
+    if int8:
+        fastrnn.freeze(model, torch.int8)
     with torch.no_grad():
         scores = [model(test_queries[i : i + BATCH]) for i in range(0, len(held), BATCH)]
     answers = torch.cat(scores).argmax(1).numpy()

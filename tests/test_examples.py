@@ -68,11 +68,12 @@ def test_recall():
 
 def test_forecaster_gives_the_same_on_stock_modules(tmp_path):
     brief = "--folds=1", "--epochs=2"
-    ours, stock, cho = (
+    ours, stock, cho, int8 = (
         figure(run(bike_demand, tmp_path, *brief, *more), "GRU +MAE")
-        for more in ([], ["--stock"], ["--cho"])
+        for more in ([], ["--stock"], ["--cho"], ["--int8"])
     )
     assert ours == pytest.approx(stock, abs=0.5)
+    assert int8 == pytest.approx(ours, rel=0.01)
     assert max(ours, cho) < bike_demand.simulate().cnt.std() / 3
 
 
@@ -103,7 +104,7 @@ def test_no_forecast_sees_the_future(tmp_path, monkeypatch):
     assert (before[48:] != after[48:]).any(0).all()
 
 
-@pytest.mark.parametrize("options", [[], ["--stock"], ["--no-attention", "--no-augment"]])
+@pytest.mark.parametrize("options", [["--int8"], ["--stock"], ["--no-attention", "--no-augment"]])
 def test_classifier(tmp_path, options):
     output = run(intent_classifier, tmp_path, "--epochs=8", "--no-baseline", *options)
     assert figure(output, "BiLSTM +accuracy") > 90

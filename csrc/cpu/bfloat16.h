@@ -42,7 +42,7 @@ FASTRNN_INLINE void add_pairs(Vector<float>& sum, const float* word, Vector<floa
 inline void round_to_pairs(const float* from, Index size, float* to) {
   for_vectors<float>({0, size}, [=](Index k, auto lanes) FASTRNN_LAMBDA {
     const auto words = (Vector<uint32_t>)pair<kLanes<float>>(lanes.load(from + k), Vector<float>{});
-    const auto halves = __builtin_convertvector(words, Vector<uint16_t, kLanes<float>>);
+    const auto halves = low_parts<uint16_t>(words);
     std::memcpy(reinterpret_cast<char*>(to) + 2 * k, &halves, sizeof halves);
   });
 }

@@ -137,7 +137,7 @@ struct Bytes : Plain<float, true> {
     for_vectors<float>({0, size}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
       // Adding 2^23 rounds, and leaves the integer in the low bits.
       const Words rounded = (Words)((lanes.load(from + i) - least) * factor + 0x1p23f) - kZero;
-      const auto bytes = __builtin_convertvector(rounded, Vector<uint8_t, kLanes<float>>);
+      const auto bytes = low_parts<uint8_t>(rounded);
       std::memcpy(reinterpret_cast<char*>(to) + i, &bytes, sizeof bytes);
     });
     const Index depth = Native ? 0 : ceil_div(size, 4);

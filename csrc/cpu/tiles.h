@@ -62,21 +62,35 @@ FASTRNN_INLINE void tile(const Strip<T>& s, Index column, Lanes last) {
       }
     }
   }
-  const auto each = [&](auto start) FASTRNN_LAMBDA {
-    const auto finish = [&](int i, int v, auto lanes) FASTRNN_LAMBDA {
+  const auto finish_row = [&](int i, const auto& row, auto start) FASTRNN_LAMBDA {
+    const T *from = s.a[i], *first = s.start[i];
+    T* to = s.c[i];
+    const auto finish = [&](int v, auto lanes) FASTRNN_LAMBDA {
       const Index n = column + v * kLanes<T>;
-      Vector<T> sum = Format::result(sums[i][v], a[i], b + place(v));
-      if (start) sum += lanes.load(s.start[i] + n);
-      lanes.store(s.c[i] + n, sum);
+      Vector<T> sum = Format::result(row[v], from, b + place(v));
+      if (start) sum += lanes.load(first + n);
+      lanes.store(to + n, sum);
     };
 #pragma GCC unroll 8
-    for (int i = 0; i < RowCount; ++i) {
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors - 1; ++v) finish(i, v, whole);
-      finish(i, Vectors - 1, last);
-    }
+    for (int v = 0; v < Vectors - 1; ++v) finish(v, whole);
+    finish(Vectors - 1, last);
   };
-  s.start[0] ? each(std::true_type{}) : each(std::false_type{});
+  if constexpr (!std::is_same_v<typename Format::Sum, Vector<T>>) {
+    // Scaling takes registers too. Seeing that, GCC would keep the sums in memory all along.
+    typename Format::Sum done[RowCount][Vectors];
+#pragma GCC unroll 32
+    for (int i = 0; i < RowCount * Vectors; ++i) {
+      done[i / Vectors][i % Vectors] = sums[i / Vectors][i % Vectors];
+    }
+#pragma GCC unroll 1
+    for (int i = 0; i < RowCount; ++i) finish_row(i, done[i], s.start[0]);
+  } else {
+    const auto each = [&](auto start) FASTRNN_LAMBDA {
+#pragma GCC unroll 8
+      for (int i = 0; i < RowCount; ++i) finish_row(i, sums[i], start);
+    };
+    s.start[0] ? each(std::true_type{}) : each(std::false_type{});
+  }
 }
 
 // The columns that are left after the last whole panel.

@@ -92,6 +92,22 @@ FASTRNN_INLINE Vector<T, 4> four_sums(const Vector<T>* v) {
   }
 }
 
+// The low bits of each lane. Left to itself, GCC takes them one lane at a time.
+template <class Narrow>
+FASTRNN_INLINE Vector<Narrow, kLanes<float>> low_parts(Vector<uint32_t> words) {
+  using Result = Vector<Narrow, kLanes<float>>;
+#ifdef __AVX512F__
+  if constexpr (sizeof(Narrow) == 1) {
+    return (Result)_mm512_maskz_cvtepi32_epi8(0xffff, (__m512i)words);
+  } else {
+    return (Result)_mm512_maskz_cvtepi32_epi16(0xffff, (__m512i)words);
+  }
+#else
+  const auto halves = __builtin_convertvector(words, Vector<uint16_t, kLanes<float>>);
+  return __builtin_convertvector(halves, Result);
+#endif
+}
+
 // Access to all of a vector's lanes.
 template <class T, int Count = kLanes<T>>
 struct Whole {
