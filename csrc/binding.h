@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "cells/registry.h"
+#include "cells/generated.h"
 
 namespace fastrnn {
 

@@ -8,9 +8,11 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 import importlib
 from types import ModuleType
 
-from fastrnn import functional
+from fastrnn import cells, functional
+from fastrnn.cells.definition import cell
 from fastrnn.nn.cells import GRUCell, LSTMCell, RNNCell
 from fastrnn.nn.convert import convert, revert
+from fastrnn.nn.custom import Recurrent, RecurrentCell
 from fastrnn.nn.enable import disable, enable
 from fastrnn.nn.explain import explain
 from fastrnn.nn.frozen import FrozenCell, FrozenLayer, freeze
@@ -30,7 +32,11 @@ __all__ = [
     "LSTMCell",
     "ManhattanHead",
     "RNNCell",
+    "Recurrent",
+    "RecurrentCell",
     "backend",
+    "cell",
+    "cells",
     "convert",
     "disable",
     "enable",

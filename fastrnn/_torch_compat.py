@@ -13,6 +13,7 @@ import torch
 from torch import _C, nn
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = ["is_fake", "tree_leaves", "tree_map_only"]  # none has a public counterpart
@@ -61,6 +62,14 @@ def constant_when_compiled(function: Any) -> Any:
 def tf32_allowed(switch: str) -> bool:
     """For "rnn" or "matmul". The public switches raise once their two spellings have been mixed."""
     return _C._get_fp32_precision_getter("cuda", switch) == "tf32"
+
+
+class QuietDispatchMode(TorchDispatchMode):
+    """A mode that sees ATen's operators, without the second that importing Dynamo takes."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def unpack_hook() -> Any:

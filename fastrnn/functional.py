@@ -11,9 +11,10 @@ from torch.nn.utils.rnn import PackedSequence
 from fastrnn import ops
 from fastrnn._torch_compat import any_autocast, is_tracing
 from fastrnn.calls import AllPairs, Manhattan, Pooling, Recurrence, Stack, Weights
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 from fastrnn.ops import arguments, stack
 from fastrnn.ops.arguments import Lengths
+from fastrnn.ops.gaps import Gaps
 from fastrnn.ops.precision import Precision, carried
 
 __all__ = [
@@ -26,7 +27,7 @@ __all__ = [
 ]
 
 RATES = "recurrent_dropout", "weight_dropout", "zoneout"
-State = Tensor | tuple[Tensor, Tensor]
+State = Tensor | tuple[Tensor, ...]
 
 
 def recurrent(
@@ -37,6 +38,7 @@ def recurrent(
     *,
     lengths: Lengths | None = None,
     resets: Tensor | PackedSequence | None = None,
+    mask: Tensor | PackedSequence | None = None,
     batch_first: bool = False,
     training: bool | None = None,
     dropout: float = 0.0,
@@ -52,8 +54,9 @@ def recurrent(
     `training` turns the dropouts on. False, as in `eval()`, also says that backward is unlikely.
     """
     kind, first = CELLS[cell], weights[0][0]
-    h0, c0 = (None, None) if hx is None else arguments.states(hx, kind.cell_state)
-    flags = None if resets is None else arguments.resets(resets, input)
+    h0, c0 = (None, None) if hx is None else arguments.states(hx, kind)
+    flags = None if resets is None else arguments.flags("resets", resets, input)
+    kept = None if mask is None else arguments.flags("mask", mask, input)
     sizes = None if lengths is None else arguments.lengths(lengths)
     batch_sizes = order = restore = None
     batched = True
@@ -68,12 +71,13 @@ def recurrent(
         x = input if isinstance(input, Tensor) else arguments.tensor("input", input)
         if x.dim() == 2:
             x, batched = x.unsqueeze(1), False
-            flags = None if flags is None else flags.unsqueeze(1)
+            flags, kept = (t if t is None else t.unsqueeze(1) for t in (flags, kept))
             sizes = None if sizes is None else sizes.reshape(-1)
         elif x.dim() != 3:
             raise ValueError(f"Expected input to be 2D or 3D, got {x.dim()}D instead")
         elif batch_first:
             x, flags = x.transpose(0, 1), None if flags is None else flags.T
+            kept = None if kept is None else kept.T
         batch = x.shape[1]
 
     precision = None
@@ -86,21 +90,29 @@ def recurrent(
             f"Expected {first.w_ih.shape[1]}, got {x.shape[-1]}"
         )
     if h0 is not None:
-        (gate_rows, width), rows = first.w_hh.shape, len(weights) * len(weights[0])
+        width, rows = first.w_hh.shape[1], len(weights) * len(weights[0])
         name = "hidden" if c0 is None else "hidden[0]"
         h0 = arguments.layer_state(name, h0, (rows, batch, width) if checking else None, batched)
         if c0 is not None:
-            shape = (rows, batch, gate_rows // kind.gates) if checking else None
-            c0 = arguments.layer_state("hidden[1]", c0, shape, batched)
+            shape = (rows, batch, first.w_ih.shape[0] // kind.gates) if checking else None
+            c0 = arguments.layer_state("hidden[1]", c0, shape, batched, kind.extra_states)
         if order is not None:
             h0, c0 = (s if s is None else s.index_select(1, order) for s in (h0, c0))
     if precision is not None:
         x, h0, c0 = precision.inputs([x, h0, c0])
         weights = [[Weights(*precision.weights(w)) for w in layer] for layer in weights]
+    gaps = None
+    if kept is not None:
+        gaps = Gaps(kept, batch, sizes, batch_sizes)
+        x, sizes, batch_sizes = gaps.close(x), gaps.lengths, None
+        flags = None if flags is None else gaps.close_resets(flags)
     # Backward must not read a buffer of the caller's where torch's would have read a copy.
     if checking and torch.is_grad_enabled():
         if sizes is not None or not (first.w_ih.requires_grad and first.w_hh.requires_grad):
-            x, h0, c0, sizes = arguments.private(x, h0, c0, sizes)
+            x, h0, c0, sizes = (
+                *([x] if gaps else arguments.private(x)),
+                *arguments.private(h0, c0, sizes),
+            )
         elif batch_sizes is None:
             x = x.contiguous()
         if batch_sizes is not None and not torch.compiler.is_compiling():
@@ -117,8 +129,10 @@ def recurrent(
     out, h, c, cells = stack.run(Stack(cell, weights, *sequence, *mode))
     if precision is not None and first.w_hr is not None:  # a product gives h
         out, h = out.to(precision.autocast), h.to(precision.autocast)
+    if gaps is not None:
+        out, cells = gaps.reopen(out), gaps.reopen(cells)
 
-    if batch_sizes is not None:
+    if isinstance(input, PackedSequence):
         if restore is not None:
             h, c = (s if s is None else s.index_select(1, restore) for s in (h, c))
         out, cells = (t if t is None else PackedSequence(t, *input[1:]) for t in (out, cells))
@@ -127,13 +141,21 @@ def recurrent(
     elif batch_first:
         out, cells = out.transpose(0, 1), None if cells is None else cells.transpose(0, 1)
     state = h if c is None else (h, c)
+    if kind.extra_states > 1:
+        state = h, *arguments.apart(c, kind.extra_states)
+        if cell_states:
+            packed = isinstance(cells, PackedSequence)
+            parts = arguments.apart(
+                cells.data if packed else cells, kind.extra_states, len(weights[0])
+            )
+            cells = tuple(PackedSequence(t, *input[1:]) if packed else t for t in parts)
     return (out, state, cells) if cell_states else (out, state)
 
 
 def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights) -> Any:
     """Run one step, as fastrnn.LSTMCell, GRUCell and RNNCell do, and return the new state."""
-    cell_state, x = CELLS[cell].cell_state, arguments.tensor("input", input)
-    h, c = (None, None) if hx is None else arguments.states(hx, cell_state)
+    kind, x = CELLS[cell], arguments.tensor("input", input)
+    h, c = (None, None) if hx is None else arguments.states(hx, kind)
     if x.dim() not in (1, 2):
         raise ValueError(f"Expected input to be 1D or 2D, got {x.dim()}D instead")
     if x.shape[-1] != weights.w_ih.shape[1]:
@@ -142,8 +164,8 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         )
     if h is not None:
         hidden = weights.w_hh.shape[1]
-        h = arguments.step_state(0, h, cell_state, x, hidden)
-        c = None if c is None else arguments.step_state(1, c, cell_state, x, hidden)
+        h = arguments.step_state(0, h, kind.extra_states, x, hidden)
+        c = None if c is None else arguments.step_state(1, c, kind.extra_states, x, hidden)
     if x.layout != torch.strided:
         x = x.to_dense()
     if input.dim() == 1:
@@ -158,8 +180,10 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
     call = Recurrence(x, h, c, *unused, cell, x.shape[0], 0.0, False, [weights])
     _, h, c, _ = ops.recurrence.run(call)
     if input.dim() == 1:
-        return (h.squeeze(0), c.squeeze(0)) if cell_state else h.squeeze(0)
-    return (h, c) if cell_state else h
+        h, c = h.squeeze(0), c.squeeze(0) if kind.extra_states else None
+    if kind.extra_states > 1:
+        return h, *arguments.apart(c, kind.extra_states)
+    return (h, c) if kind.extra_states else h
 
 
 def attention_pooling(

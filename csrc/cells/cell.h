@@ -19,7 +19,11 @@
 //   keeps         values per unit that gate() leaves for the other functions
 //   cell_state    whether there is a cell state c; layer norm then is the link
 //   additive      whether x and r only enter as their sum: dr equals dx, and is left unset
+//
+// The built-in cells are in generated.h. Users' cells are interpreted: see cpu/program.h.
 #pragma once
+
+#include <cstdint>
 
 #ifdef __CUDACC__
 #define FASTRNN_INLINE __device__ __forceinline__
@@ -31,9 +35,20 @@ namespace fastrnn::cells {
 
 constexpr double kNormEpsilon = 1e-5;
 
-// Each back end specialises this for its value types, with the static functions
-// sigmoid(x), tanh(x) and unless_nonpositive(x, v), which is 0 where x <= 0 and v elsewhere.
+// Each back end specialises this for its value types, with the static functions sigmoid and tanh.
 template <class V>
 struct Math;
+
+// Python names a cell by its position in this list.
+template <class... Cell>
+struct List {
+  static constexpr const char* names[] = {Cell::name...};
+
+  // Calls visit(Cell{}) for the cell at `index`.
+  template <class Visit>
+  static void with(int64_t index, Visit visit) {
+    ((index-- == 0 ? visit(Cell{}) : void()), ...);
+  }
+};
 
 }  // namespace fastrnn::cells

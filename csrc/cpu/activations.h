@@ -47,7 +47,7 @@ struct Activations {
     return less_one / (less_one + 2);
   }
 
- private:
+ protected:
   static constexpr T kInverseFactorials[] = {1.0,
                                              1.0,
                                              1.0 / 2,
@@ -83,7 +83,6 @@ struct Math {
   using Of = cpu::Activations<std::decay_t<decltype(V{}[0])>>;
   static FASTRNN_INLINE V sigmoid(V x) { return Of::sigmoid(x); }
   static FASTRNN_INLINE V tanh(V x) { return Of::tanh(x); }
-  static FASTRNN_INLINE V unless_nonpositive(V x, V v) { return x <= 0 ? V{} : v; }
 };
 
 }  // namespace fastrnn::cells

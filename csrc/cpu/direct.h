@@ -8,7 +8,7 @@
 #include <array>
 #include <vector>
 
-#include "cells/registry.h"
+#include "cpu/program.h"
 #include "cpu/tensor_view.h"
 
 namespace fastrnn::cpu {
@@ -32,12 +32,18 @@ class DirectCall {
 
   DirectCall(const TensorReader& reader, const Form& form, Fit fit, pybind11::handle x)
       : reader(reader), form(form), fit(fit), x(x), layers(form.layers ? form.layers : 1) {
-    cells::All::with(form.cell,
-                     [&](auto cell) { gates = cell.gates, cell_state = cell.cell_state; });
+    if (const Program* program = program_of(form.cell)) {
+      gates = program->gates, recurrent_gates = program->recurrent_gates;
+      extra_states = program->extra_states, vectors = program->vectors;
+    }
+    cells::All::with(form.cell, [&](auto cell) {
+      gates = recurrent_gates = cell.gates, extra_states = cell.cell_state;
+    });
   }
 
-  // `weights` is in the order of torch.nn's parameters. Returns what torch.nn's module would.
-  // Beside float32 input, they may all be of one 16-bit format.
+  // `weights` is in the order of the module's parameters. Returns what torch.nn's module would,
+  // with any states beside h in one tensor. Beside float32 input, they may all be of one 16-bit
+  // format.
   pybind11::object infer(pybind11::handle hx, const pybind11::list& weights,
                          pybind11::handle lengths) {
     return read_input() && read_weights(weights) ? run(hx, lengths) : pybind11::none();
@@ -86,24 +92,21 @@ class DirectCall {
     if (!read_dense(saved, {1, job.batch, layout.size}, back.saved)) return pybind11::none();
     for (size_t i = 0; i < d_states.size(); ++i) {
       const pybind11::handle given = PyTuple_GET_ITEM(d_states.ptr(), i);
-      if (!given.is_none() &&
-          !read_dense(given, state_shape(job.hidden), i ? back.d_c_n : back.d_h_n))
+      if (!given.is_none() && !read_dense(given, state_shape((i ? extra_states : 1) * job.hidden),
+                                          i ? back.d_c_n : back.d_h_n))
         return pybind11::none();
     }
-    const Index rows = gates * job.hidden, count = 3 + weights.size();
-    Weights& w = back.d_weights[0];
-    const std::pair<Shape, void**> grads[] = {{{batch_axis, job.input}, &back.d_x},
-                                              {state_shape(job.hidden), &back.d_h0},
-                                              {state_shape(job.hidden), &back.d_c0},
-                                              {{rows, job.input}, &w.w_ih},
-                                              {{rows, job.hidden}, &w.w_hh},
-                                              {{rows}, &w.b_ih},
-                                              {{rows}, &w.b_hh}};
+    const Index count = 3 + weights.size();
     pybind11::tuple results(count);
-    for (Index i = 0; i < count; ++i) {
-      const bool wanted = PyTuple_GET_ITEM(needs.ptr(), needs.size() - count + i) == Py_True;
-      results[i] = wanted ? allocate(grads[i].first, *grads[i].second) : pybind11::none();
-    }
+    Index next = 0;
+    const auto give = [&](const Shape& shape, void*& to) {
+      const bool wanted = PyTuple_GET_ITEM(needs.ptr(), needs.size() - count + next) == Py_True;
+      results[next++] = wanted ? allocate(shape, to) : pybind11::none();
+      return true;
+    };
+    give({batch_axis, job.input}, back.d_x), give(state_shape(job.hidden), back.d_h0);
+    give(state_shape(extra_states * job.hidden), back.d_c0);
+    each_weight(back.d_weights[0], job.input, give);
     const Kernels& kernels = fit(back);
     {
       const pybind11::gil_scoped_release release;
@@ -119,7 +122,8 @@ class DirectCall {
     if (!read_states(hx) || !read_lengths(given_lengths)) return pybind11::none();
     const Kernels& kernels = fit(job);
     const pybind11::object h_n = allocate(state_shape(job.width), job.h_n);
-    const pybind11::object c_n = cell_state ? allocate(state_shape(job.hidden), job.c_n) : h_n;
+    const Index c_size = extra_states * job.hidden;
+    const pybind11::object c_n = c_size ? allocate(state_shape(c_size), job.c_n) : h_n;
     // Results are time-major. Only where that shows does a batch-first one need a view.
     const bool views = form.batch_first && job.steps > 1 && job.batch > 1;
     const Index features = job.directions * job.width;
@@ -136,11 +140,10 @@ class DirectCall {
       }
       job.x = {job.out, job.batch * features, features};
       job.input = features;
-      next_layer(job.h0, job.width), next_layer(job.c0, job.hidden);
-      next_layer(job.h_n, job.width), next_layer(job.c_n, job.hidden);
+      next_layer(job.h0, job.width), next_layer(job.c0, c_size);
+      next_layer(job.h_n, job.width), next_layer(job.c_n, c_size);
     }
-    const pybind11::object state =
-        cell_state ? pybind11::object(pybind11::make_tuple(h_n, c_n)) : h_n;
+    const pybind11::object state = c_size ? pybind11::object(pybind11::make_tuple(h_n, c_n)) : h_n;
     if (!form.layers) return state;
     return pybind11::make_tuple(views ? out.attr("transpose")(0, 1) : out, state);
   }
@@ -150,8 +153,7 @@ class DirectCall {
   const Fit fit;
   const pybind11::handle x;
   const Index layers;
-  Index gates = 0, batch_axis = 0;
-  bool cell_state = false;
+  Index gates = 0, recurrent_gates = 0, extra_states = 0, vectors = 0, batch_axis = 0;
   RecurrenceForward job{};
   std::vector<Weights> table;
   std::vector<Index> lengths;
@@ -188,38 +190,51 @@ class DirectCall {
     return view.is_dense({shape[0], shape[1], shape[2]});
   }
 
+  // Calls visit(shape, slot) for a direction's parameters, in their order, for as long as it
+  // agrees.
+  template <class Visit>
+  bool each_weight(Weights& w, Index input, Visit visit) const {
+    const Index rows = gates * job.hidden, recurrent = recurrent_gates * job.hidden;
+    return visit({rows, input}, w.w_ih) && (!recurrent || visit({recurrent, job.width}, w.w_hh)) &&
+           (!form.bias || (visit({rows}, w.b_ih) && (!recurrent || visit({recurrent}, w.b_hh)))) &&
+           (!form.projected || visit({job.width, job.hidden}, w.w_hr)) &&
+           (!vectors || (job.format == kAsValues && visit({vectors, job.hidden}, w.gain_c)));
+  }
+
   bool read_weights(const pybind11::list& weights) {
-    const Index count = layers * job.directions, each = 2 + 2 * form.bias + form.projected;
-    TensorView w_hh;
-    if (Index(weights.size()) != count * each || (form.projected && !cell_state)) return false;
-    if (!reader.read(PyList_GET_ITEM(weights.ptr(), 1), w_hh) || w_hh.dimensions != 2) return false;
-    if (w_hh.bits == 16 && job.value_bytes == 4) {
-      job.bfloat16 = w_hh.type_code == TensorView::kBrainFloat;
+    const Index count = layers * job.directions, matrices = 1 + bool(recurrent_gates);
+    const Index each = matrices * (1 + form.bias) + form.projected + bool(vectors);
+    if (Index(weights.size()) != count * each) return false;
+    if (form.projected && !(extra_states && recurrent_gates)) return false;
+    TensorView last;  // of the first two matrices
+    if (!reader.read(PyList_GET_ITEM(weights.ptr(), matrices - 1), last) || last.dimensions != 2)
+      return false;
+    if (last.bits == 16 && job.value_bytes == 4) {
+      job.bfloat16 = last.type_code == TensorView::kBrainFloat;
       job.format = job.bfloat16 ? kBfloat : kHalf;
     }
-    job.hidden = w_hh.shape[0] / gates;
-    job.width = form.projected ? w_hh.shape[1] : job.hidden;
+    job.hidden = last.shape[0] / (recurrent_gates ? recurrent_gates : gates);
+    job.width = form.projected ? last.shape[1] : job.hidden;
     if (!job.hidden || !job.width) return false;
     table.resize(count);
-    for (Index i = 0, next = 0, rows = gates * job.hidden; i < count; ++i) {
-      const auto take = [&](const Shape& shape, void*& to) {
-        return read_dense(PyList_GET_ITEM(weights.ptr(), next++), shape, to, job.format);
-      };
-      Weights& w = table[i];
+    Index next = 0;
+    const auto take = [&](const Shape& shape, void*& to) {
+      return read_dense(PyList_GET_ITEM(weights.ptr(), next++), shape, to, job.format);
+    };
+    for (Index i = 0; i < count; ++i) {
       const Index input = i < job.directions ? job.input : job.directions * job.width;
-      if (!take({rows, input}, w.w_ih) || !take({rows, job.width}, w.w_hh)) return false;
-      if (form.bias && !(take({rows}, w.b_ih) && take({rows}, w.b_hh))) return false;
-      if (form.projected && !take({job.width, job.hidden}, w.w_hr)) return false;
+      if (!each_weight(table[i], input, take)) return false;
     }
     return true;
   }
 
   bool read_states(pybind11::handle hx) {
     if (hx.is_none()) return true;
-    if (!cell_state) return read_dense(hx, state_shape(job.width), job.h0);
+    if (!extra_states) return read_dense(hx, state_shape(job.width), job.h0);
     return PyTuple_CheckExact(hx.ptr()) && PyTuple_GET_SIZE(hx.ptr()) == 2 &&
            read_dense(PyTuple_GET_ITEM(hx.ptr(), 0), state_shape(job.width), job.h0) &&
-           read_dense(PyTuple_GET_ITEM(hx.ptr(), 1), state_shape(job.hidden), job.c0);
+           read_dense(PyTuple_GET_ITEM(hx.ptr(), 1), state_shape(extra_states * job.hidden),
+                      job.c0);
   }
 
   // From a list of ints, or an int64 tensor.

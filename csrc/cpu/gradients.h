@@ -12,7 +12,7 @@ class GradientWorker : public Worker<T> {
  protected:
   using W = Worker<T>;
   using W::cell, W::plan, W::hidden, W::width, W::gate_size, W::direct_size, W::norm, W::projected;
-  using W::weights, W::units, W::outputs, W::offset;
+  using W::recurrent_size, W::weights, W::units, W::outputs, W::offset;
 
   // One member's sums for the parameters that are vectors, in one block.
   struct Sums {
@@ -35,7 +35,7 @@ class GradientWorker : public Worker<T> {
 
   void carve(Arena& team, Arena& own) {
     d_x = team.rows<T>(capacity, gate_size);
-    d_r = shares_gradient ? d_x : team.rows<T>(capacity, gate_size);
+    d_r = shares_gradient ? d_x : team.rows<T>(capacity, recurrent_size);
     masked_h = team.rows<T>(job.input_mask ? capacity : 0, width);
     link_input = team.rows<T>(W::gemm_link || projected ? capacity : 0, hidden);
     d_new_h = team.rows<T>(projected * capacity, width);
@@ -46,13 +46,13 @@ class GradientWorker : public Worker<T> {
       return result && W::slice ? own_matrix : static_cast<T*>(result);
     };
     d_w_ih = matrix(wanted.w_ih, gate_size * job.input);
-    d_w_hh = matrix(wanted.w_hh, gate_size * width);
+    d_w_hh = matrix(wanted.w_hh, recurrent_size * width);
     d_w_hr = matrix(wanted.w_hr, projected * width * hidden);
 
     T* block = own.take<T>(sums_size());
     if (block) {
-      T *gains = block + 2 * gate_size, *cell_norm = gains + 2 * gate_size * norm;
-      sums = {block, block + gate_size, gains, gains + gate_size, cell_norm, cell_norm + hidden};
+      T *gains = block + gate_size + recurrent_size, *last = gains + (gains - block) * norm;
+      sums = {block, block + gate_size, gains, gains + gate_size, last, last + hidden};
     }
     ones = own.take<T>(capacity);
     x_rows = own.take<const T*>(capacity);
@@ -68,7 +68,7 @@ class GradientWorker : public Worker<T> {
     for (Index i = 0; i < capacity; ++i) ones[i] = 1;
     if (!W::slice && !W::member) {
       will_fill(d_w_ih, gate_size * job.input * sizeof(T));
-      will_fill(d_w_hh, gate_size * width * sizeof(T));
+      will_fill(d_w_hh, recurrent_size * width * sizeof(T));
     }
     if (!job.d_x) return;
     ih = ih_form.prepare(weights.w_ih, inputs, ih_buffer);
@@ -91,7 +91,7 @@ class GradientWorker : public Worker<T> {
       const Range part{first, min(tokens, first + kDepthBlock)};
       add_matrix(d_w_ih, d_x, {nullptr, 0, x_rows}, job.input, part, 0, cell.gates);
       add_matrix(d_w_hh, d_r, {nullptr, 0, h_rows}, width, part, 0, cell.direct_gates);
-      add_matrix(d_w_hh, d_r, link_input, hidden, part, cell.direct_gates, cell.gates);
+      add_matrix(d_w_hh, d_r, link_input, hidden, part, cell.direct_gates, cell.recurrent_gates);
       if (d_w_hr) {
         const Operand<T> factors =
             pack<T>(link_input.from(first), part.size(), hidden, panels, job.bfloat16);
@@ -100,8 +100,8 @@ class GradientWorker : public Worker<T> {
       started = true;
     } while ((first += kDepthBlock) < tokens);
     if (!norm && (wanted.b_ih || wanted.b_hh)) {
-      add_columns(sums.b_ih, d_x, tokens);
-      if (!shares_gradient) add_columns(sums.b_hh, d_r, tokens);
+      add_columns(sums.b_ih, d_x, tokens, cell.gates);
+      if (!shares_gradient) add_columns(sums.b_hh, d_r, tokens, cell.recurrent_gates);
     }
   }
 
@@ -125,14 +125,15 @@ class GradientWorker : public Worker<T> {
         const Sums& from = worker.sums;
         const bool first = index % per_direction == 0;
         add_part(to.b_ih, from.b_ih, gates, first);
-        add_part(to.b_hh, worker.shares_gradient ? from.b_ih : from.b_hh, gates, first);
+        add_part(to.b_hh, worker.shares_gradient ? from.b_ih : from.b_hh, layer.recurrent_size,
+                 first);
         add_part(to.gain_ih, from.gain_ih, gates, first);
-        add_part(to.gain_hh, from.gain_hh, gates, first);
-        add_part(to.gain_c, from.gain_c, job.hidden, first);
+        add_part(to.gain_hh, from.gain_hh, layer.recurrent_size, first);
+        add_part(to.gain_c, from.gain_c, max(layer.cell.vectors, 1) * job.hidden, first);
         add_part(to.bias_c, from.bias_c, job.hidden, first);
         if (worker.slice && !worker.member) {
           add_part(to.w_ih, worker.d_w_ih, gates * job.input, false);
-          add_part(to.w_hh, worker.d_w_hh, gates * job.width, false);
+          add_part(to.w_hh, worker.d_w_hh, layer.recurrent_size * job.width, false);
           add_part(to.w_hr, worker.d_w_hr, job.width * job.hidden, false);
         }
       }
@@ -156,7 +157,9 @@ class GradientWorker : public Worker<T> {
   Operand<T> ih;
   bool started = false;
 
-  Index sums_size() const { return 2 * gate_size + norm * (2 * gate_size + 2 * hidden); }
+  Index sums_size() const {
+    return (1 + norm) * (gate_size + recurrent_size) + (2 * W::norm_link + cell.vectors) * hidden;
+  }
 
   T* d_input(Index t, Index i) const {
     return offset(W::direction ? W::shared : job.d_x, W::row(t, i) * job.input);
@@ -172,8 +175,8 @@ class GradientWorker : public Worker<T> {
     });
   }
 
-  void add_columns(T* total, Rows<const T> grads, Index tokens) const {
-    W::each_block(0, cell.gates, [&](Range columns) {
+  void add_columns(T* total, Rows<const T> grads, Index tokens, Index gates) const {
+    W::each_block(0, gates, [&](Range columns) {
       const Rows<T> to{total + columns.begin};
       const Operand<T> rows = in_place(grads.from(0, columns.begin), tokens, columns.size());
       multiply<T>({1, {ones}, rows, to, to});

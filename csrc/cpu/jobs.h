@@ -25,6 +25,7 @@ struct Strided {
   Index outer, inner;
 };
 
+// A user's cell has its vectors in gain_c.
 struct Weights {
   void *w_ih, *w_hh, *b_ih, *b_hh, *w_hr, *gain_ih, *gain_hh, *gain_c, *bias_c;
 };
@@ -34,7 +35,8 @@ struct SavedLayout {
 };
 
 struct Recurrence : Header {
-  Index cell, rows, input, hidden, width, directions;
+  Index cell;  // see program.h
+  Index rows, input, hidden, width, directions;
   double zoneout;
   SavedLayout layout;  // all zero if nothing is saved
   Strided x;

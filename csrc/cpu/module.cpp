@@ -109,6 +109,10 @@ PYBIND11_MODULE(_cpu, module) {
   for (const InstructionSet& set : supported) names.append(set.name);
   module.attr("instruction_sets") = py::tuple(names);
   module.attr("cells") = cell_indices();
+#define FASTRNN_NAME(name) #name,
+  py::list operations;
+  for (const char* name : {FASTRNN_OPERATIONS(FASTRNN_NAME)}) operations.append(name);
+  module.attr("operations") = operations;
   module.def("instruction_set", [] { return chosen.load()->name; });
   module.def("use_instruction_set", choose);
   module.def("use_dot_products", [](bool wanted) { dot_products_wanted = wanted; });
@@ -132,15 +136,15 @@ PYBIND11_MODULE(_cpu, module) {
                     batch_first, threads};
     return DirectCall(reader, form, fit, x).infer_frozen(hx, *layer, words, lengths);
   });
-  module.def("step_forward", [](Index cell, Index threads, const py::tuple& layout, py::handle x,
-                                py::handle hx, const py::list& weights) {
-    const Form form{cell, 0, 1, weights.size() > 2, false, false, threads};
+  module.def("step_forward", [](Index cell, const py::tuple& layout, bool bias, Index threads,
+                                py::handle x, py::handle hx, const py::list& weights) {
+    const Form form{cell, 0, 1, bias, false, false, threads};
     return DirectCall(reader, form, fit, x).step_forward(hx, weights, unpack<SavedLayout>(layout));
   });
-  module.def("step_backward", [](Index cell, Index threads, const py::tuple& layout, py::handle x,
-                                 const py::list& weights, py::handle saved,
+  module.def("step_backward", [](Index cell, const py::tuple& layout, bool bias, Index threads,
+                                 py::handle x, const py::list& weights, py::handle saved,
                                  const py::tuple& d_states, const py::tuple& needs) {
-    const Form form{cell, 0, 1, weights.size() > 2, false, false, threads};
+    const Form form{cell, 0, 1, bias, false, false, threads};
     return DirectCall(reader, form, fit, x)
         .step_backward(weights, unpack<SavedLayout>(layout), saved, d_states, needs);
   });

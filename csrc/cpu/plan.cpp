@@ -28,19 +28,19 @@ double cycles(const Recurrence& job, const Workload& work, Index slices, Index m
       std::max(1.0, double(tokens) * ceil_div(job.batch, slices) / (double(job.batch) * job.steps));
   const double columns = work.gates * units,
                multiplies = 2.0 * work.lanes * (work.frozen ? 4 / work.weight_bytes : 1);
-  const double w_hh_bytes = columns * job.width * work.weight_bytes;
+  const double depth = double(job.width) * work.recurrent_gates / work.gates;  // for each column
+  const double w_hh_bytes = columns * depth * work.weight_bytes;
   const double reading = w_hh_bytes / (w_hh_bytes < 0.8 * l2_bytes() ? kL2Rate : kL3Rate);
-  const double others = work.backward ? 2 * job.input + job.width : job.input;
-  double step = std::max(rows * columns * job.width / multiplies, reading) +
+  const double others = work.backward ? 2 * job.input + depth : job.input;
+  double step = std::max(rows * columns * depth / multiplies, reading) +
                 rows * columns * (others / multiplies + kGateVector / work.lanes);
   if (members > 1) {
-    const double shared = work.backward ? work.gates * job.hidden : job.width;
+    const double shared = work.backward ? work.recurrent_gates * job.hidden : job.width;
     step += work.barriers * (kBarrier + kBarrierPerMember * members) +
             rows * shared * job.value_bytes / kOtherCoreRate;
   }
   const double passes = work.backward && slices > 1 ? 3 : 1;  // packing, and adding up the slices
-  return job.steps * step +
-         passes * columns * (job.input + job.width) * work.weight_bytes / kL3Rate;
+  return job.steps * step + passes * columns * (job.input + depth) * work.weight_bytes / kL3Rate;
 }
 
 }  // namespace
@@ -48,8 +48,8 @@ double cycles(const Recurrence& job, const Workload& work, Index slices, Index m
 Plan make_plan(const Recurrence& job, const Workload& work, Index threads) {
   const Index tokens =
       job.lengths ? std::accumulate(job.lengths, job.lengths + job.batch, Index{0}) : job.rows;
-  const double weight_bytes =
-      double(job.directions) * work.gates * job.hidden * (job.input + job.width) * job.value_bytes;
+  const double weight_bytes = double(job.directions) * job.hidden * job.value_bytes *
+                              (work.gates * job.input + work.recurrent_gates * job.width);
   const Index most_slices =
       work.frozen ? job.batch : std::clamp<Index>(kCopiedWeightsLimit / weight_bytes, 1, job.batch);
   const Index most_members =

@@ -17,7 +17,7 @@ struct Plan {
 };
 
 struct Workload {
-  Index gates, lanes, barriers;  // barriers: for each step
+  Index gates, recurrent_gates, lanes, barriers;  // barriers: for each step
   bool backward;
   Index weight_bytes;  // of each
   bool frozen, splits_units;

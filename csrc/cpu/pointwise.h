@@ -2,13 +2,13 @@
 // so they are compiled once for all cells.
 #pragma once
 
-#include "cells/registry.h"
 #include "cpu/activations.h"
+#include "cpu/program.h"
 
 namespace fastrnn::cpu {
 namespace {
 
-constexpr int kMostGates = 8;
+constexpr int kMostGates = 16;
 
 // The share of a state's old value that zoneout keeps.
 template <class T>
@@ -22,9 +22,17 @@ struct Zone {
   FASTRNN_INLINE Vector<T> load(Lanes lanes, Index i) const {
     return flags ? load_flags<T>(lanes, flags + i) : splat(rate);
   }
+
+  template <class Lanes>
+  FASTRNN_INLINE Vector<T> mix(Lanes lanes, Index i, Vector<T> old, Vector<T> fresh) const {
+    const Vector<T> share = load(lanes, i);
+    return share * old + (1 - share) * fresh;
+  }
+
+  Zone from(Index i) const { return {flags ? flags + i : nullptr, rate}; }
 };
 
-// One sequence at one step. Keeps lie `hidden` apart, and the gates in x and r `gate_stride`.
+// One sequence at one step. Keeps lie `hidden` apart, and those of x, r and c `gate_stride`.
 template <class T>
 struct ForwardRow {
   Index hidden, gate_stride;
@@ -93,10 +101,7 @@ struct Pointwise {
       V u = Cell::inner(keep, load_or_zero(lanes, row.h, i));
       lanes.store(row.u + i, u);
       if constexpr (Cell::cell_state) {
-        if (row.c_zone.on()) {
-          const V old = row.c_zone.load(lanes, i);
-          u = old * c + (1 - old) * u;
-        }
+        if (row.c_zone.on()) u = row.c_zone.mix(lanes, i, c, u);
         lanes.store(row.c + i, u);
       }
     });
@@ -167,8 +172,9 @@ struct Pointwise {
 
 template <class T>
 struct CellTable {
-  Index gates, direct_gates, norm_split, keeps;
-  bool cell_state, additive;
+  Index gates, recurrent_gates, direct_gates, norm_split, keeps, extra_states, vectors;
+  bool additive;
+  const Program* program;  // of a user's cell, which has none of these functions
   void (*open)(const ForwardRow<T>&, Range);
   void (*close)(const ForwardRow<T>&, Range);
   void (*close_grad)(const BackwardRow<T>&, Range);
@@ -176,12 +182,27 @@ struct CellTable {
 
   static CellTable of(Index index) {
     CellTable table{};
+    if (const Program* p = table.program = program_of(index)) {
+      table.gates = p->gates, table.recurrent_gates = table.direct_gates = p->recurrent_gates;
+      table.norm_split = max(p->gates, p->recurrent_gates), table.keeps = p->keeps;
+      table.extra_states = p->extra_states, table.vectors = p->vectors;
+      table.additive = p->additive;
+    }
     cells::All::with(index, [&](auto cell) {
       using Cell = decltype(cell);
       using P = Pointwise<T, Cell>;
-      table = {Cell::gates, Cell::direct_gates, Cell::norm_split,
-               Cell::keeps, Cell::cell_state,   Cell::additive,
-               P::open,     P::close,           P::close_grad,
+      table = {Cell::gates,
+               Cell::gates,
+               Cell::direct_gates,
+               Cell::norm_split,
+               Cell::keeps,
+               Cell::cell_state,
+               0,
+               Cell::additive,
+               nullptr,
+               P::open,
+               P::close,
+               P::close_grad,
                P::grad};
     });
     return table;

@@ -27,19 +27,21 @@ class BackwardWorker : public GradientWorker<T> {
     W::carve(team, own);
     const Index count = plan.sequences;
     dh = W::owned_rows(team, own, count, width);
-    dc = W::owned_rows(team, own, cell.cell_state * count, hidden);
+    dc = W::owned_rows(team, own, count, hidden, cell.extra_states);
     d_fresh = team.rows<T>(count, hidden);
     du = team.rows<T>(linked * count, hidden);
     d_masked = team.rows<T>(job.input_mask ? count : 0, width);
     hh_buffer = own.take<T>(hh_form.buffer_size(W::most_owned(width)));
     link_buffer = own.take<T>(link_form.buffer_size(W::most_owned(hidden)));
+    W::interpreter.carve(cell.program, own);
   }
 
   void work(Barrier& barrier) {
     W::barrier = &barrier;
     W::find_sequences();
     W::begin_gradients();
-    hh = hh_form.prepare(weights.w_hh, outputs, hh_buffer);
+    W::interpreter.start(hidden, W::block_stride(hidden), weights.gain_c, W::sums.gain_c);
+    if (direct_size) hh = hh_form.prepare(weights.w_hh, outputs, hh_buffer);
     if (W::gemm_link || projected) {
       const void* matrix = projected ? weights.w_hr : offset(weights.w_hh, direct_size * width);
       link = link_form.prepare(matrix, units, link_buffer);
@@ -47,9 +49,7 @@ class BackwardWorker : public GradientWorker<T> {
     each_row(W::sequences, outputs, width, [&](Index i, Range columns) {
       copy<T>(dh[i], W::state(job.d_h_n, i, width), columns);
     });
-    each_row(cell.cell_state * W::sequences, units, hidden, [&](Index i, Range columns) {
-      copy<T>(dc[i], W::state(job.d_c_n, i, hidden), columns);
-    });
+    W::read_states(dc, job.d_c_n);
 
     Index step = W::steps - 1;
     do {
@@ -65,9 +65,7 @@ class BackwardWorker : public GradientWorker<T> {
     each_row(job.d_h0 ? W::sequences : 0, outputs, width, [&](Index i, Range columns) {
       copy<T>(W::state(job.d_h0, i, width), dh[i], columns);
     });
-    each_row(job.d_c0 ? W::sequences : 0, units, hidden, [&](Index i, Range columns) {
-      copy<T>(W::state(job.d_c0, i, hidden), dc[i], columns);
-    });
+    W::write_states(job.d_c0, dc);
   }
 
  private:
@@ -82,7 +80,7 @@ class BackwardWorker : public GradientWorker<T> {
   Rows<T> dh, dc, du, d_masked;
   Rows<T> d_fresh;  // the gradient of the cell's output, before projection and zoneout
   T *hh_buffer, *link_buffer;
-  Operand<T> hh, link;
+  Operand<T> hh = {}, link;
 
   // Undoes one step, whose `count` tokens have their places in the chunk from `first` on.
   void retreat(Index step, Index count, Index first) {
@@ -100,14 +98,14 @@ class BackwardWorker : public GradientWorker<T> {
       row.next_keep = W::next_saved_row(job.saved, step, -1, i, count);
       if (i + 1 < count) row.next_d_out = d_out(t, i + 1);
       if (W::gemm_link && job.input_mask) W::apply_mask(du[i], du[i], i, columns);
-      cell.grad(row, columns);
+      cell.program ? W::interpreter.grad(row, columns) : cell.grad(row, columns);
       if (W::gemm_link && job.input_mask) W::apply_mask(row.inner, row.inner, i, columns);
       if (norm) normalise_gates(row);
     });
     sync();
 
     // Sequences whose first step this is pass nothing further, unless h0 wants it.
-    const Index live = job.d_h0 ? count : min(count, W::running(step - 1));
+    const Index live = !direct_size ? 0 : job.d_h0 ? count : min(count, W::running(step - 1));
     const Rows<T> to = (job.input_mask ? d_masked : dh).from(0, outputs.begin);
     multiply<T>({live, W::d_r.from(first), hh, to, job.input_mask ? Rows<T>{} : to});
     sync_if_rows_are_owned();
@@ -128,7 +126,7 @@ class BackwardWorker : public GradientWorker<T> {
             projected ? nullptr : saved + job.layout.h,
             linked ? saved + job.layout.u : nullptr,
             splits ? d_fresh[i] : nullptr,
-            W::result(job.d_cells, t, i, hidden),
+            W::result(job.d_cells, t, i, W::c_size),
             d_out(t, i),
             W::zone(t, i, width),
             dh[i],
@@ -161,14 +159,14 @@ class BackwardWorker : public GradientWorker<T> {
   }
 
   void normalise_recurrent(const T* saved, T* dr, Index group) const {
-    normalise_grad<T>(dr, W::norm_group(group), offset(weights.gain_hh, 0),
+    normalise_grad<T>(dr, W::norm_group(group, W::recurrent_size), offset(weights.gain_hh, 0),
                       saved + job.layout.r_hat, saved[job.layout.scales + W::norm_groups + group],
                       W::sums.gain_hh, W::sums.b_hh);
   }
 
   void normalise_gates(const BackwardRow<T>& row) const {
     for (Index group = 0; group < W::norm_groups; ++group) {
-      const Range range = W::norm_group(group);
+      const Range range = W::norm_group(group, W::gate_size);
       normalise_grad<T>(row.dx, range, offset(weights.gain_ih, 0), row.keep + job.layout.x_hat,
                         row.keep[job.layout.scales + group], W::sums.gain_ih, W::sums.b_ih);
       if (range.begin < direct_size) normalise_recurrent(row.keep, row.dr, group);
@@ -201,7 +199,7 @@ class BackwardWorker : public GradientWorker<T> {
     each_row(count, outputs, width, [&](Index i, Range columns) {
       if (W::is_reset(t, i)) {
         clear(dh[i], columns);
-        if (cell.cell_state) clear(dc[i], norm ? Range{0, hidden} : units);
+        W::clear_states(dc[i]);
       } else if (job.input_mask && i < live) {
         W::apply_mask(d_masked[i], d_masked[i], i, columns);
         add<T>(dh[i], d_masked[i], columns);

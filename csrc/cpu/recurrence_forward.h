@@ -32,11 +32,11 @@ class ForwardWorker : Worker<T> {
   void carve(Arena& team, Arena& own) {
     const Index count = plan.sequences;
     h = W::owned_rows(team, own, count, width);
-    c = W::owned_rows(team, own, cell.cell_state * count, hidden);
+    c = W::owned_rows(team, own, count, hidden, cell.extra_states);
     // One member may be a step ahead of another, so what all of them read has two copies.
     for (Rows<T>& copy : h_in) copy = copies_h ? team.rows<T>(count, width) : h;
     x_gates = W::owned_rows(team, own, capacity, hidden, cell.gates);
-    r_gates = W::owned_rows(team, own, count, hidden, cell.gates);
+    r_gates = W::owned_rows(team, own, count, hidden, cell.recurrent_gates);
     u = W::gemm_link || projected ? team.rows<T>(count, hidden)
                                   : W::owned_rows(team, own, count, hidden);
     new_h = team.rows<T>(mixes_h * count, width);
@@ -46,25 +46,27 @@ class ForwardWorker : Worker<T> {
     x_rows = own.take<const T*>(capacity);
     const Index encoded_size = storage.encoded_size(max(job.input, max(hidden, width)));
     encoded = own.rows<T>(encoded_size ? max(capacity, count) : 0, encoded_size);
-    wide_biases = own.take<T>(narrow * 2 * W::gate_size);
-    const Index columns = cell.gates * round_up(W::most_owned(hidden), kPanel<T>);
-    ih_buffer = own.take<T>(ih_form.buffer_size(columns));
-    hh_buffer = own.take<T>(hh_form.buffer_size(columns));
+    wide_biases = own.take<T>(narrow * (W::gate_size + W::recurrent_size));
+    const Index columns = round_up(W::most_owned(hidden), kPanel<T>);
+    ih_buffer = own.take<T>(ih_form.buffer_size(cell.gates * columns));
+    hh_buffer = own.take<T>(hh_form.buffer_size(cell.recurrent_gates * columns));
     hr_buffer = own.take<T>(projected * hr_form.buffer_size(W::most_owned(width)));
+    W::interpreter.carve(cell.program, own);
   }
 
   void work(Barrier& barrier) {
     W::barrier = &barrier;
     W::find_sequences();
-    b_ih = bias(weights.b_ih, wide_biases), b_hh = bias(weights.b_hh, wide_biases + W::gate_size);
+    W::interpreter.start(hidden, gate_stride, weights.gain_c, nullptr);
+    b_ih = bias(weights.b_ih, wide_biases, W::gate_size);
+    b_hh = bias(weights.b_hh, wide_biases + W::gate_size, W::recurrent_size);
     ih = prepare(ih_form, weights.w_ih, 0, cell.gates, ih_buffer);
     hh = prepare(hh_form, weights.w_hh, 0, cell.direct_gates, hh_buffer);
-    link = prepare(hh_form, weights.w_hh, cell.direct_gates, cell.gates, hh_buffer);
+    link = prepare(hh_form, weights.w_hh, cell.direct_gates, cell.recurrent_gates, hh_buffer);
     if (projected) hr = hr_form.prepare(weights.w_hr, outputs, hr_buffer);
     each_row(W::sequences, outputs, width,
              [&](Index i, Range columns) { copy<T>(h[i], W::state(job.h0, i, width), columns); });
-    each_row(cell.cell_state * W::sequences, units, hidden,
-             [&](Index i, Range columns) { copy<T>(c[i], W::state(job.c0, i, hidden), columns); });
+    W::read_states(c, job.c0);
 
     for (Index step = 0; step < W::steps;) {
       const Index end = project_input(step);
@@ -73,11 +75,12 @@ class ForwardWorker : Worker<T> {
 
     each_row(W::sequences, outputs, width,
              [&](Index i, Range columns) { copy<T>(W::state(job.h_n, i, width), h[i], columns); });
-    each_row(cell.cell_state * W::sequences, units, hidden,
-             [&](Index i, Range columns) { copy<T>(W::state(job.c_n, i, hidden), c[i], columns); });
+    W::write_states(job.c_n, c);
     W::each_padding([&](Index t, Index i) {
       clear(W::result(job.out, t, i, width), outputs);
-      if (job.cells) clear(W::result(job.cells, t, i, hidden), units);
+      for (Index at = 0; job.cells && at < W::c_size; at += hidden) {
+        clear(W::result(job.cells, t, i, W::c_size) + at, units);
+      }
     });
   }
 
@@ -101,7 +104,7 @@ class ForwardWorker : Worker<T> {
   const TransposedWeights<T> hr_form{hidden, width, plan.uses, W::bfloat16, storage};
   // A W_hh that outgrows the cache is read from its two ends in turn, so that a part is still
   // there.
-  const bool turns = cell.gates * units.size() * storage.words(width) * Index(sizeof(T)) >
+  const bool turns = cell.recurrent_gates * units.size() * storage.words(width) * Index(sizeof(T)) >
                      l2_bytes() / 2;
   const T *b_ih, *b_hh;
   T* wide_biases;
@@ -126,11 +129,11 @@ class ForwardWorker : Worker<T> {
     return blocks;
   }
 
-  const T* bias(const void* given, T* room) const {
+  const T* bias(const void* given, T* room, Index size) const {
     if (!given || !narrow) return static_cast<const T*>(given);
     with_source<T>(job.format, [&](auto from) {
       const auto* values = static_cast<const typename decltype(from)::Value*>(given);
-      for_vectors<T>({0, W::gate_size}, [&](Index i, auto lanes) FASTRNN_LAMBDA {
+      for_vectors<T>({0, size}, [&](Index i, auto lanes) FASTRNN_LAMBDA {
         lanes.store(room + i, decltype(from)::load(lanes, values + i));
       });
     });
@@ -174,7 +177,8 @@ class ForwardWorker : Worker<T> {
     if (job.resets || (job.saved && projected) || copies_h) enter(t, count, in);
     sync();
     const Index live = job.h0 ? count : min(count, W::running(step - 1));
-    multiply_blocks(hh, count, live, encode(in, live, width), b_hh, r_gates, turns && step % 2);
+    if (hh.count)
+      multiply_blocks(hh, count, live, encode(in, live, width), b_hh, r_gates, turns && step % 2);
     sync_if_rows_are_owned();
 
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
@@ -182,9 +186,11 @@ class ForwardWorker : Worker<T> {
       row.next_keep = W::next_saved_row(job.saved, step, 1, i, count);
       if (job.saved && !projected) copy<T>(row.keep + job.layout.h, h[i], columns);
       if (norm) normalise_gates(t, i, x[i]);
-      cell.open(row, columns);
-      if (job.cells) copy<T>(W::result(job.cells, t, i, hidden), c[i], columns);
-      if (!linked) cell.close(row, columns);
+      cell.program ? W::interpreter.step(row, columns) : cell.open(row, columns);
+      if (T* to = job.cells ? W::result(job.cells, t, i, W::c_size) : nullptr) {
+        W::each_state(c[i], [&](T* from, Index at) { copy<T>(to + at, from, columns); });
+      }
+      if (!linked && !cell.program) cell.close(row, columns);
       if (W::gemm_link && job.input_mask) W::apply_mask(u[i], u[i], i, columns);
     });
     if (linked) cross_link(t, count, x);
@@ -211,7 +217,7 @@ class ForwardWorker : Worker<T> {
     each_row(count, outputs, width, [&](Index i, Range columns) {
       if (W::is_reset(t, i)) {
         clear(h[i], columns);
-        if (cell.cell_state) clear(c[i], norm ? Range{0, hidden} : units);
+        W::clear_states(c[i]);
       }
       if (job.saved && projected)
         copy<T>(W::saved_row(job.saved, t, i) + job.layout.h, h[i], columns);
@@ -231,13 +237,13 @@ class ForwardWorker : Worker<T> {
   }
 
   void normalise_recurrent(Index t, Index i, Index group) const {
-    normalise_part(t, i, r_gates[i], W::norm_group(group), weights.gain_hh, b_hh, job.layout.r_hat,
-                   W::norm_groups + group);
+    normalise_part(t, i, r_gates[i], W::norm_group(group, W::recurrent_size), weights.gain_hh, b_hh,
+                   job.layout.r_hat, W::norm_groups + group);
   }
 
   void normalise_gates(Index t, Index i, T* x) const {
     for (Index group = 0; group < W::norm_groups; ++group) {
-      const Range range = W::norm_group(group);
+      const Range range = W::norm_group(group, W::gate_size);
       normalise_part(t, i, x, range, weights.gain_ih, b_ih, job.layout.x_hat, group);
       if (range.begin < direct_size) normalise_recurrent(t, i, group);
     }
@@ -271,10 +277,7 @@ class ForwardWorker : Worker<T> {
       const T* fresh = new_h[i];
       for_vectors<T>(columns, [=](Index n, auto lanes) FASTRNN_LAMBDA {
         Vector<T> value = lanes.load(fresh + n);
-        if (zone.on()) {
-          const Vector<T> old = zone.load(lanes, n);
-          value = old * lanes.load(state + n) + (1 - old) * value;
-        }
+        if (zone.on()) value = zone.mix(lanes, n, lanes.load(state + n), value);
         lanes.store(state + n, value);
         if (out) lanes.store(out + n, value);
       });

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cpu/gemm.h"
+#include "cpu/interpreter.h"
 #include "cpu/norm.h"
 #include "cpu/plan.h"
-#include "cpu/pointwise.h"
 
 namespace fastrnn::cpu {
 namespace {
@@ -16,8 +16,9 @@ struct Layer {
   const CellTable<T> cell = CellTable<T>::of(job.cell);
   const Index hidden = job.hidden, width = job.width;
   const Index gate_size = cell.gates * hidden, direct_size = cell.direct_gates * hidden;
+  const Index recurrent_size = cell.recurrent_gates * hidden, c_size = cell.extra_states * hidden;
   const bool projected = job.weights[0].w_hr, norm = job.weights[0].gain_ih;
-  const bool gemm_link = cell.direct_gates < cell.gates, norm_link = norm && cell.cell_state;
+  const bool gemm_link = direct_size < recurrent_size, norm_link = norm && c_size && !cell.program;
   const bool bfloat16 = job.bfloat16;
   const Index norm_groups = cell.norm_split < cell.gates ? 2 : 1;
   Plan plan = {};
@@ -33,9 +34,9 @@ struct Layer {
 
   Index chunk_tokens() const { return min(plan.tokens, max(plan.sequences, plan.chunk)); }
 
-  Range norm_group(Index group) const {
-    const Index split = cell.norm_split * hidden;
-    return group ? Range{split, gate_size} : Range{0, split};
+  Range norm_group(Index group, Index size) const {
+    const Index split = min(cell.norm_split * hidden, size);
+    return group ? Range{split, size} : Range{0, split};
   }
 };
 
@@ -58,6 +59,7 @@ class Worker : public Layer<T> {
   const Index member, slice, direction;
   const Weights& weights;
   const Range units, outputs;
+  Interpreter<T> interpreter;
   Barrier* barrier = nullptr;
   uint32_t arrivals = 0;
   const Index *order = nullptr, *length = nullptr;
@@ -89,6 +91,33 @@ class Worker : public Layer<T> {
     const Index first = this->norm ? member : 0, stride = this->norm ? plan.members : 1;
     if (this->norm) columns = {0, size};
     for (Index i = first; i < count; i += stride) visit(i, columns);
+  }
+
+  // Calls visit(block, offset) for each state in a row from owned_rows, with its offset in a dense
+  // row.
+  template <class Visit>
+  FASTRNN_INLINE void each_state(T* row, Visit visit) const {
+    for (Index k = 0; k < this->cell.extra_states; ++k)
+      visit(row + k * block_stride(hidden), k * hidden);
+  }
+
+  // Between such rows and a tensor of the states beside h.
+  void read_states(Rows<T> rows, const void* tensor) const {
+    each_row(sequences, units, hidden, [&](Index i, Range columns) {
+      const T* from = state(tensor, i, this->c_size);
+      each_state(rows[i], [&](T* to, Index at) { copy<T>(to, offset(from, at), columns); });
+    });
+  }
+
+  void write_states(void* tensor, Rows<T> rows) const {
+    each_row(tensor ? sequences : 0, units, hidden, [&](Index i, Range columns) {
+      T* to = state(tensor, i, this->c_size);
+      each_state(rows[i], [&](T* from, Index at) { copy<T>(to + at, from, columns); });
+    });
+  }
+
+  void clear_states(T* row) const {
+    each_state(row, [&](T* block, Index) { clear(block, this->norm ? Range{0, hidden} : units); });
   }
 
   // Calls visit(columns) for this member's columns of the gates [first, last).
@@ -170,7 +199,7 @@ class Worker : public Layer<T> {
   // `first` is 0 for h, and the width for c.
   Zone<T> zone(Index t, Index i, Index first) const {
     if (!job.zone_mask) return {nullptr, static_cast<T>(job.zoneout)};
-    const Index size = width + (this->cell.cell_state ? hidden : 0);
+    const Index size = width + this->c_size;
     return {job.zone_mask + (direction * job.rows + row(t, i)) * size + first, 0};
   }
 
@@ -202,8 +231,8 @@ void launch(const Job& job, bool backward, Storage storage, Finish finish) {
   // Members would each sum the gains' gradients over their own rows, in another order than one
   // does.
   const Workload work = {
-      layer.cell.gates,         kLanes<T>, syncs, backward, bytes[storage.format], storage.frozen(),
-      !(backward && layer.norm)};
+      layer.cell.gates, layer.cell.recurrent_gates, kLanes<T>,        syncs,
+      backward,         bytes[storage.format],      storage.frozen(), !(backward && layer.norm)};
   Plan& plan = layer.plan = make_plan(job, work, usable_threads(job.threads));
   for (bool alone = plan.threads > 1 && !threads_pay();; alone = true) {
     if (alone) plan = on_one_thread(plan, job, work);

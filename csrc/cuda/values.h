@@ -146,6 +146,4 @@ struct fastrnn::cells::Math<float> {
     const float series = x + x * square * (square * (2.f / 15 - square * (17.f / 315)) - 1.f / 3);
     return square < 0.04f ? series : 2 * sigmoid(2 * x) - 1;
   }
-
-  static FASTRNN_INLINE float unless_nonpositive(float x, float v) { return x <= 0 ? 0 : v; }
 };

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 import fastrnn
 from fastrnn._bench import peers, timing
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 from fastrnn.ops import log
 
 OURS, STOCK, LENGTHS = "fastrnn", "torch.nn", "fastrnn, lengths="

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastrnn.backends.bytecode import handle
 from fastrnn.backends.native import Pointers, load
 from fastrnn.calls import AllPairs, Call, Manhattan, Pooling, Recurrence, Tensors
 from fastrnn.calls.frozen import NARROW
@@ -30,7 +31,7 @@ def _recurrence(call: Recurrence, saves: bool, pointers: Pointers) -> tuple[floa
         reverse = weights[1].addresses if call.frozen else pointers.dense(*weights[1])
     return (
         *_header(call),
-        load("cpu").cells[call.cell_name],
+        handle(call.cell_name),
         call.rows,
         call.input_size,
         call.hidden,

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastrnn.calls import HALF, AllPairs, Manhattan, Pooling, Recurrence, Tensors, Weights
-from fastrnn.cells import NORM_EPSILON
+from fastrnn.cells.registry import NORM_EPSILON
 
 
 def real_steps(lengths: Tensor, steps: int, device: torch.device) -> Tensor:
@@ -92,12 +92,20 @@ def _step(
         return _affine(product, gain, bias, cell.norm_split * hidden)
 
     def link(u: Tensor) -> Tensor:
-        if cell.direct_gates < cell.gates:
+        if cell.direct_gates < cell.recurrent_gates:
             return recurrent(u, slice(cell.direct_gates * hidden, None))
         return _affine(u, w.gain_c, w.bias_c, hidden)
 
-    r = recurrent(h, slice(cell.direct_gates * hidden))
-    h, c = cell.step(x.split(hidden, -1), r.split(hidden, -1), h, c, link)
+    r = (
+        recurrent(h, slice(cell.direct_gates * hidden)).split(hidden, -1)
+        if cell.direct_gates
+        else ()
+    )
+    state = h, *(c.split(hidden, -1) if cell.extra_states else ())
+    v = w.gain_c.split(hidden) if cell.vectors and w.gain_c is not None else ()
+    h, *others = cell.step(x.split(hidden, -1), r, state, v, link)
+    if others:
+        c = others[0] if len(others) == 1 else torch.cat(others, -1)
     return h if w.w_hr is None else F.linear(h, w.w_hr), c
 
 
@@ -132,7 +140,7 @@ def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[T
     w = Weights(*map(wide, call.weights[reverse]))
     h, c = (
         x.new_zeros(call.batch, size) if s is None else wide(s[reverse] if call.is_layer else s)
-        for s, size in ((call.h0, call.width), (call.c0, call.hidden))
+        for s, size in ((call.h0, call.width), (call.c0, call.c_size or call.hidden))
     )
     mask = None if call.input_mask is None else wide(call.input_mask[reverse])
     zones = None if call.zone_mask is None else grid.spread(call.zone_mask[reverse]).to(x.dtype)
@@ -147,7 +155,7 @@ def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[T
         if zones is not None or call.zoneout:
             old = call.zoneout if zones is None else zones[t, :, : call.width]
             new_h = old * h + (1 - old) * new_h
-            if call.cell.cell_state:
+            if call.cell.extra_states:
                 old = call.zoneout if zones is None else zones[t, :, call.width :]
                 new_c = old * c + (1 - old) * new_c
         if grid.real is not None:
@@ -166,7 +174,7 @@ def recurrence(call: Recurrence) -> Tensors:
     results = (
         grid.gather(torch.cat(hs, 2)) if call.is_layer else None,
         torch.stack(h) if call.is_layer else h[0],
-        (torch.stack(c) if call.is_layer else c[0]) if call.cell.cell_state else None,
+        (torch.stack(c) if call.is_layer else c[0]) if call.cell.extra_states else None,
         grid.gather(torch.cat(cs, 2)) if call.cell_states else None,
     )
     poison = 0 if call.lengths is None else poison_of(call.lengths, call.steps, x)

@@ -13,7 +13,7 @@ from fastrnn import _torch_compat as compat
 from fastrnn.backends import reference
 from fastrnn.calls import AllPairs, Call, Manhattan, Pooling, Recurrence, Stack, Tensors
 from fastrnn.calls.stack import with_all_biases
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 
 # cuDNN copies weights that were cast, masked or cut from a stack. No flatten_parameters() can help.
 warnings.filterwarnings("ignore", "RNN module weights are not part of", module=__name__)
@@ -38,7 +38,7 @@ def initial_states(stack: Stack) -> list[Tensor]:
     cell, (gate_rows, width) = CELLS[stack.cell], stack.weights[0][0].w_hh.shape
     lead, new = (len(stack.weights) * len(stack.weights[0]), stack.batch), stack.x.new_zeros
     h = new((*lead, width)) if stack.h0 is None else stack.h0.contiguous()
-    if not cell.cell_state:
+    if not cell.extra_states:
         return [h]
     return [h, new((*lead, gate_rows // cell.gates)) if stack.c0 is None else stack.c0.contiguous()]
 
@@ -96,19 +96,19 @@ def recurrence(call: Recurrence) -> Tensors:
     if call.is_layer:
         return (*layers(call.as_stack()), None, None)[:4]
     x, h, c = call.x, call.h0, call.c0
-    if h is None or (c is None and call.cell.cell_state):
+    if h is None or (c is None and call.cell.extra_states):
         zeros = x.new_zeros(call.batch, call.hidden)
         h, c = zeros if h is None else h, zeros if c is None else c
     own = call.weights[0]
     if (own.b_ih is None) != (own.b_hh is None):  # torch's fused cell would drop the other too
         (own,) = with_all_biases([own])
     kernel, weights = getattr(torch, f"{call.cell_name}_cell"), _cast(call, own[:4])
-    state = (h, c) if call.cell.cell_state else h
+    state = (h, c) if call.cell.extra_states else h
     if torch.compiler.is_compiling():
         state = kernel(x, state, *weights)
     else:
         state = for_us(kernel, x, state, *weights)
-    h, c = state if call.cell.cell_state else (state, None)
+    h, c = state if call.cell.extra_states else (state, None)
     return None, h.to(x.dtype), c if c is None else c.to(x.dtype), None
 
 

@@ -6,6 +6,7 @@ in order, each starting on a line. Vectors are float32. csrc/cpu/formats.h descr
 
 import struct
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fastrnn.calls.stack import SLOTS, Weights
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 
 VERSION = 1
 LINE = 16  # words, and columns in a panel
@@ -36,7 +37,10 @@ class Layout(NamedTuple):
         """What a stored tensor must start with to be this layer's."""
         first = [n for shape in self.shapes[:2] for n in shape or ()]
         fields = [VERSION, FORMATS[self.dtype], len(self.shapes) // SLOTS, *first]
-        name = struct.unpack("<4i", self.cell.encode().ljust(16, b"\0"))
+        key = self.cell.encode()  # a user's cell is known by its program's digest
+        name = struct.unpack(
+            "<4i", key.ljust(16, b"\0") if len(key) <= 16 else sha256(key).digest()[:16]
+        )
         return F.pad(torch.tensor([*fields, *name], dtype=torch.int32), (0, LINE - len(fields) - 4))
 
 
@@ -50,15 +54,15 @@ class FrozenWeights(Weights):
 
 def pack(cell: str, weights: Iterable[Weights], dtype: torch.dtype) -> tuple[Layout, Tensor]:
     shapes, offsets, size = list[tuple[int, ...] | None](), list[int](), LINE
-    parts = []
+    parts, blocks = [], {"w_ih": CELLS[cell].gates, "w_hh": CELLS[cell].recurrent_gates}
     for own in weights:
         for slot, tensor in zip(Weights._fields, own, strict=True):
             shapes.append(None if tensor is None else tuple(tensor.shape))
-            offsets.append(-1 if tensor is None else size)
-            if tensor is not None:
+            offsets.append(size if tensor is not None and len(tensor) else -1)
+            if tensor is not None and len(tensor):
                 values = tensor.detach().float().resolve_neg()
                 if values.dim() == 2:
-                    values = _panels(values, 1 if slot == "w_hr" else CELLS[cell].gates, dtype)
+                    values = _panels(values, blocks.get(slot, 1), dtype)
                 parts.append(F.pad(values.contiguous().view(torch.int32), (0, -len(values) % LINE)))
                 size += len(parts[-1])
     layout = Layout(cell, dtype, tuple(shapes), tuple(offsets), size)

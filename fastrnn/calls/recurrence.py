@@ -10,7 +10,7 @@ from fastrnn._torch_compat import tf32_allowed
 from fastrnn.calls.base import WEIGHT, Call, Tensors
 from fastrnn.calls.frozen import FrozenWeights
 from fastrnn.calls.stack import SLOTS, Stack, Weights, with_all_biases
-from fastrnn.cells import CELLS, Cell
+from fastrnn.cells.registry import CELLS, Cell
 
 _TORCHS_CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _FIRST_WEIGHT = 12  # its position among the arguments
@@ -26,7 +26,7 @@ class SavedLayout(NamedTuple):
     h: int  # (width,): the previous h, after a reset and before the input mask
     u: int  # (hidden,): the link's result, if it is a GEMM or a norm
     x_hat: int  # (gates * hidden,): W_ih x normalised, before the gain
-    r_hat: int  # (gates * hidden,): the same for W_hh, the link's block included
+    r_hat: int  # (recurrent_gates * hidden,): the same for W_hh, the link's block included
     u_hat: int  # (hidden,): the same for the cell state
     scales: int  # 1 / deviation: x's groups, r's groups, then the cell state's
     size: int
@@ -35,14 +35,14 @@ class SavedLayout(NamedTuple):
 def saved_layout(cell: Cell, hidden: int, width: int, layer_norm: bool) -> tuple[int, ...]:
     """Return the fields of a SavedLayout."""
     # Flags as ints: torch 2.11 cannot multiply a symbolic size by a bool.
-    norm, norms_c = int(layer_norm), int(layer_norm and cell.cell_state)
+    norm, norms_c = int(layer_norm), int(layer_norm and cell.norms_state)
     h = cell.keeps * hidden
     u = h + width
-    x_hat = u + hidden * int(cell.direct_gates < cell.gates or norms_c)
+    x_hat = u + hidden * int(cell.direct_gates < cell.recurrent_gates or norms_c)
     r_hat = x_hat + cell.gates * hidden * norm
-    u_hat = r_hat + cell.gates * hidden * norm
+    u_hat = r_hat + cell.recurrent_gates * hidden * norm
     scales = u_hat + hidden * norms_c
-    groups = 1 if cell.norm_split == cell.gates else 2
+    groups = 1 if cell.norm_split >= cell.gates else 2
     return h, u, x_hat, r_hat, u_hat, scales, scales + 2 * groups * norm + norms_c
 
 
@@ -58,6 +58,8 @@ class Recurrence(Call):
     input_mask  (directions, batch, width): scales h, and the link's input, before W_hh only
     zone_mask   bool (directions, *lead, width [+ hidden]): where h [and then c] keeps its old
                 value; without it, `zoneout` is the share of the old value in every unit
+
+    A user's cell may have several states beside h. They lie side by side, wherever c does.
 
     The outputs are out (*lead, directions * width), h_n, c_n, cells (*lead, directions * hidden)
     and saved (directions, rows, layout.size). Past a row's length, out and cells are zero.
@@ -113,8 +115,9 @@ class Recurrence(Call):
         else:
             self.steps = shape[0] if self.is_layer else 1
             self.rows = self.steps * batch
-        gate_rows, self.width = first.w_hh.shape
-        self.hidden = gate_rows // self.cell.gates
+        _, self.width = first.w_hh.shape
+        self.hidden = first.w_ih.shape[0] // self.cell.gates
+        self.c_size = self.hidden * self.cell.extra_states
         self.projected, self.layer_norm = first.w_hr is not None, first.gain_ih is not None
         self.layout = saved_layout(self.cell, self.hidden, self.width, self.layer_norm)
         masked = resets is not None or input_mask is not None or zone_mask is not None
@@ -127,7 +130,8 @@ class Recurrence(Call):
                 "zoneout in eval()" if zone_mask is None else "zoneout": zoneout != 0
                 or zone_mask is not None,
                 "recurrent_dropout": input_mask is not None,
-                "reset_after=False" if cell == "cho_gru" else cell: cell not in _TORCHS_CELLS,
+                "reset_after=False" if cell == "cho_gru" else f"cell {self.cell.name}": cell
+                not in _TORCHS_CELLS,
                 "proj_size in a cell": self.projected and not self.is_layer,
             }
             self.options = tuple(name for name, on in used.items() if on)
@@ -189,25 +193,28 @@ class Recurrence(Call):
         hidden, width, rows = self.hidden, self.width, self.hidden * cell.gates
         if hidden == 0 or width == 0 or self.input_size == 0:
             raise RuntimeError("the input size and the hidden size must be greater than zero")
-        if not cell.cell_state and (self.cell_states or self.projected or self.c0 is not None):
-            raise ValueError(f"a {self.cell_name} has no cell state and no projection")
+        if not cell.extra_states and (self.cell_states or self.c0 is not None):
+            raise ValueError(f"a {cell.name} has no cell state")
+        if self.projected and not cell.projects:
+            raise ValueError(f"a {cell.name} has no projection")
+        recurrent = hidden * cell.recurrent_gates
         expected: list[Any] = []
         for w in self.weights:
             expected += [
                 ("weight_ih", w.w_ih, (rows, self.input_size), WEIGHT),
-                ("weight_hh", w.w_hh, (rows, width if self.projected else hidden), WEIGHT),
+                ("weight_hh", w.w_hh, (recurrent, width if self.projected else hidden), WEIGHT),
                 ("bias_ih", w.b_ih, (rows,), WEIGHT),
-                ("bias_hh", w.b_hh, (rows,), WEIGHT),
+                ("bias_hh", w.b_hh, (recurrent,), WEIGHT),
             ]
             plain = w.w_hr is w.gain_ih is w.gain_hh is w.gain_c is w.bias_c is None
-            if self.projected or self.layer_norm or not plain:
+            if self.projected or self.layer_norm or cell.vectors or not plain:
                 expected += self._extras(w)
         expected += [
             ("hidden", self.h0, (*self.state_lead, width), x.dtype),
-            ("cell state", self.c0, (*self.state_lead, hidden), x.dtype),
+            ("cell state", self.c0, (*self.state_lead, self.c_size), x.dtype),
         ]
         if self.options:
-            units = width + hidden * int(cell.cell_state)
+            units = width + self.c_size
             expected += [
                 ("resets", self.resets, self.lead, torch.bool),
                 ("input_mask", self.input_mask, (self.directions, batch, width), x.dtype),
@@ -216,14 +223,16 @@ class Recurrence(Call):
         self.expect(expected)
 
     def _extras(self, w: Weights) -> list[Any]:
-        gates, units = (self.hidden * self.cell.gates,), (self.hidden,)
-        norms_c = self.layer_norm and self.cell.cell_state
+        cell, hidden, norm = self.cell, self.hidden, self.layer_norm
+        norms_c, recurrent = norm and cell.norms_state, cell.recurrent_gates
         extras = (
             ("weight_hr", w.w_hr, (self.width, self.hidden), self.projected),
-            ("gain_ih", w.gain_ih, gates, self.layer_norm),
-            ("gain_hh", w.gain_hh, gates, self.layer_norm),
-            ("gain_c", w.gain_c, units, norms_c),
-            ("bias_c", w.bias_c, units, norms_c and w.bias_c is not None),
+            ("gain_ih", w.gain_ih, (hidden * cell.gates,), norm),
+            ("gain_hh", w.gain_hh, (hidden * recurrent,), norm and recurrent > 0),
+            ("vectors", w.gain_c, (hidden * cell.vectors,), True)
+            if cell.vectors
+            else ("gain_c", w.gain_c, (hidden,), norms_c),
+            ("bias_c", w.bias_c, (hidden,), norms_c and w.bias_c is not None),
         )
         for name, tensor, _, wanted in extras:
             if (tensor is not None) != wanted:
@@ -257,7 +266,7 @@ class Recurrence(Call):
         return (
             new(*self.lead, directions * self.width) if self.is_layer else None,
             new(*self.state_lead, self.width),
-            new(*self.state_lead, self.hidden) if self.cell.cell_state else None,
-            new(*self.lead, directions * self.hidden) if self.cell_states else None,
+            new(*self.state_lead, self.c_size) if self.cell.extra_states else None,
+            new(*self.lead, directions * self.c_size) if self.cell_states else None,
             new(directions, self.rows, self.layout[-1]) if save else None,
         )

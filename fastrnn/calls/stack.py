@@ -6,19 +6,22 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fastrnn.calls.base import Tensors
+from fastrnn.cells.registry import Cell
 
 
 class Weights(NamedTuple):
     """The parameters of one direction of one layer, in torch's shapes and gate order."""
 
     w_ih: Tensor  # (gates * hidden, input)
-    w_hh: Tensor  # (gates * hidden, width)
+    w_hh: Tensor  # (recurrent_gates * hidden, width)
     b_ih: Tensor | None = None  # (gates * hidden,); added after layer norm, as is b_hh
     b_hh: Tensor | None = None
     w_hr: Tensor | None = None  # (width, hidden): the LSTM's projection
     gain_ih: Tensor | None = None  # (gates * hidden,): layer norm of W_ih x
     gain_hh: Tensor | None = None  # (gates * hidden,): layer norm of W_hh h
-    gain_c: Tensor | None = None  # (hidden,): layer norm of the cell state
+    gain_c: Tensor | None = (
+        None  # (hidden,): layer norm of the cell state; or a user's vectors, flat
+    )
     bias_c: Tensor | None = None
 
 
@@ -41,11 +44,27 @@ def group_weights(
     return grouped
 
 
+def parameter_slots(cell: Cell, bias: bool, projected: bool) -> tuple[int, ...]:
+    """The slots that a module's parameters fill, in their order."""
+    recurrent = cell.recurrent_gates
+    has = True, recurrent, bias, bias and recurrent, projected, False, False, cell.vectors
+    return tuple(slot for slot, present in enumerate(has) if present)
+
+
+def place_weights(slots: Sequence[int], parameters: Sequence[Tensor], width: int) -> Weights:
+    fields: list[Any] = [None] * SLOTS
+    for slot, parameter in zip(slots, parameters, strict=True):
+        fields[slot] = parameter.flatten() if slot == 7 else parameter
+    if fields[1] is None:
+        fields[1] = fields[0].new_empty(0, width)
+    return Weights(*fields)
+
+
 def with_all_biases(weights: Sequence[Weights], dtype: Any = None) -> list[Weights]:
     """Put zeros in the place of missing biases, for kernels that take all of them or none."""
     return [
         w._replace(
-            b_ih=w.w_hh.new_zeros(len(w.w_hh), dtype=dtype) if w.b_ih is None else w.b_ih,
+            b_ih=w.w_ih.new_zeros(len(w.w_ih), dtype=dtype) if w.b_ih is None else w.b_ih,
             b_hh=w.w_hh.new_zeros(len(w.w_hh), dtype=dtype) if w.b_hh is None else w.b_hh,
         )
         for w in weights

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from fastrnn._torch_compat import has_forward_hooks, script_as
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 from fastrnn.functional import RATES
 from fastrnn.ops import arguments
 
@@ -19,6 +19,13 @@ Device = torch.device | str | int | None
 NORM_NAMES = ("gain_ih", "gain_hh", "gain_c", "bias_c")
 UNSET = float("0")  # a rate's default, which is told by its identity from a zero that was passed
 _DEFAULTS = {"layer_norm": False, "reset_after": True, **dict.fromkeys(RATES, UNSET)}
+# The options that ask nothing of the kernel but a choice of cell.
+PLAIN, PLAIN_IN_EVAL = {"reset_after"}, {"reset_after", "recurrent_dropout", "weight_dropout"}
+
+
+def suffixes(layer: Any) -> list[str]:
+    ends = ("", "_reverse") if layer.bidirectional else ("",)
+    return [f"_l{index}{end}" for index in range(layer.num_layers) for end in ends]
 
 
 class DropIn(nn.Module):
@@ -114,7 +121,7 @@ class DropIn(nn.Module):
         if self.hidden_size == 1:
             raise ValueError("layer_norm of one unit is always zero; hidden_size must be 2 or more")
         cell = CELLS[self._cell({})]
-        sizes = [cell.gates, cell.gates, cell.cell_state, cell.cell_state and self.bias]
+        sizes = [cell.gates, cell.recurrent_gates, cell.norms_state, cell.norms_state and self.bias]
         for suffix in suffixes:
             for name, size in zip(NORM_NAMES, sizes, strict=True):
                 value = nn.Parameter(like.new_empty(size * self.hidden_size)) if size else None

@@ -9,17 +9,20 @@ from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import _torch_compat as compat
 from fastrnn import functional
+from fastrnn.backends.bytecode import handle
 from fastrnn.backends.native import load
 from fastrnn.calls import Weights, frozen
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 from fastrnn.nn.base import NORM_NAMES
 from fastrnn.nn.convert import OURS
-from fastrnn.ops import direct, dispatch, log
+from fastrnn.nn.custom import Recurrent, RecurrentCell
+from fastrnn.ops import arguments, direct, dispatch, log
 from fastrnn.ops.arguments import Lengths
 
 Model = TypeVar("Model", bound=nn.Module)
 
 _OURS_FOR = {kind: ours for ours in OURS for kind in (ours, ours._stock)}
+_OURS_FOR |= {Recurrent: Recurrent, RecurrentCell: RecurrentCell}
 _NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 
 
@@ -50,13 +53,19 @@ class FrozenCell(nn.Module):
         if not (more or compat.profiling()):
             words, threads = compat.buffers(self)["words"], torch.get_num_threads()
             description = self._description or self._describe()
+            cell = CELLS[self._layout[0]]
+            state = arguments.states(hx, cell) if cell.extra_states > 1 and hx is not None else hx
             result = load("cpu").infer_frozen(
-                description, self.batch_first, threads, x, hx, words, lengths
+                description, self.batch_first, threads, x, state, words, lengths
             )
             if result is not None:
                 if log.open_records:
                     direct.note(dispatch.FROZEN, self._form[0])
-                return result
+                return (
+                    direct.states_apart(result, cell, self._form[0])
+                    if cell.extra_states > 1
+                    else result
+                )
         return self._checked_call(x, hx, lengths, more)
 
     def _checked_call(self, x: Any, hx: Any, lengths: Any, more: dict[str, Any]) -> Any:
@@ -84,7 +93,7 @@ class FrozenCell(nn.Module):
         (rows, inputs), width = layout.shapes[0], layout.shapes[1][1]
         sizes = inputs, rows // CELLS[layout.cell].gates, width, layout.size
         fields = (
-            load("cpu").cells[layout.cell],
+            handle(layout.cell),
             *self._form[:2],
             *sizes,
             frozen.FORMATS[layout.dtype],
@@ -119,7 +128,7 @@ class FrozenCell(nn.Module):
 
     def extra_repr(self) -> str:
         sizes = f"{self.input_size}, {self.hidden_size}"
-        return f"{self._layout.cell}, {sizes}, dtype={self._layout.dtype}"
+        return f"{CELLS[self._layout.cell].name}, {sizes}, dtype={self._layout.dtype}"
 
 
 class FrozenLayer(FrozenCell):
@@ -132,12 +141,13 @@ class FrozenLayer(FrozenCell):
         lengths: Lengths | None = None,
         resets: Tensor | PackedSequence | None = None,
         cell_states: bool | None = None,
+        mask: Tensor | PackedSequence | None = None,
     ) -> Any:
         """As `fastrnn.LSTM.forward`, in `eval()`."""
-        plain = resets is None and not cell_states
-        return self._call(
-            input, hx, lengths, {} if plain else {"resets": resets, "cell_states": cell_states}
-        )
+        if resets is mask is None and not cell_states:
+            return self._call(input, hx, lengths, {})
+        more = {"resets": resets, "cell_states": cell_states, "mask": mask}
+        return self._call(input, hx, lengths, more)
 
     def flatten_parameters(self) -> None:
         """Do nothing. Models call this on their layers."""
@@ -178,7 +188,7 @@ def freeze(model: Model, dtype: torch.dtype = torch.float32) -> Model:
                 raise ValueError(f"it is frozen to {module._layout.dtype} already")
             if getattr(module, "original_name", "") in {ours.__name__ for ours in OURS}:
                 raise ValueError("it is scripted")
-            if isinstance(module, nn.RNNBase | nn.RNNCellBase):
+            if isinstance(module, nn.RNNBase | nn.RNNCellBase | Recurrent | RecurrentCell):
                 packed.append((module, *_pack(module, dtype)))
         except ValueError as error:
             raise ValueError(f"cannot freeze {name or 'the model'}: {error}") from None
@@ -186,6 +196,7 @@ def freeze(model: Model, dtype: torch.dtype = torch.float32) -> Model:
         raise ValueError("cannot freeze the model: it has no recurrent layer or cell")
     for module, form, layout, words in packed:
         compat.drop_parameters(module)
+        vars(module).pop("_init", None)
         module.__class__ = FrozenLayer if form[0] else FrozenCell
         module._form, module._layout = form, layout
         module.register_buffer("words", words)
@@ -201,15 +212,19 @@ def _pack(module: Any, dtype: torch.dtype) -> tuple[Any, ...]:
         )
     view = ours.__new__(ours)  # the module as ours, without changing it
     vars(view).update(vars(module))
-    options, layer = view._options(), isinstance(module, nn.RNNBase)
+    options, layer = view._options(), isinstance(module, nn.RNNBase | Recurrent)
     own = dict(module.named_parameters(recurse=False, remove_duplicate=False))
-    if any(name.startswith(_NAMES) for name in vars(module)) or any(
-        map(callable, vars(module).values())
+    if any(
+        name.startswith((*_NAMES, "vectors")) or (callable(value) and name != "_init")
+        for name, value in vars(module).items()
     ):
         raise ValueError("a hook or a method of its own computes for it; remove that first")
     names = _NAMES + NORM_NAMES * ("layer_norm" in options)
     suffixes = view._suffixes() if layer else [""]
-    weights = [Weights(*(own.get(name + suffix) for name in names)) for suffix in suffixes]  # type: ignore[arg-type]
+    if isinstance(view, Recurrent | RecurrentCell):
+        weights = view._weights(view._flat(), options)
+    else:
+        weights = [Weights(*(own.get(name + suffix) for name in names)) for suffix in suffixes]  # type: ignore[arg-type]
     for tensor in (t for direction in weights for t in direction if t is not None):
         if not tensor.is_cpu:
             raise ValueError(f"it is on {tensor.device}, and frozen layers run on the CPU")

@@ -48,12 +48,12 @@ def through_torchs_forward(
     packed = isinstance(input, PackedSequence)
     cells: list[Any] = []
     axis = None if packed or input.dim() == 3 else 1 - layer.batch_first  # one that torch adds
-    if keywords["resets"] is not None and axis is not None:
-        keywords["resets"] = keywords["resets"].unsqueeze(axis)
+    for name in ("resets", "mask"):
+        if keywords[name] is not None:
+            flags = arguments.flags(name, keywords[name], input)
+            keywords[name] = flags if axis is None else flags.unsqueeze(axis)
     if keywords["lengths"] is not None and axis is not None:
         keywords["lengths"] = torch.as_tensor(keywords["lengths"]).reshape(-1)
-    if isinstance(keywords["resets"], PackedSequence):
-        keywords["resets"] = arguments.resets(keywords["resets"], input)
     with _Substitute(cell, packed, weights, keywords, cells):
         result = layer._stock.forward(layer, input, hx)
     if cells and packed:

@@ -11,14 +11,11 @@ from fastrnn import functional
 from fastrnn.calls import Weights
 from fastrnn.calls.stack import group_weights
 from fastrnn.functional import RATES
-from fastrnn.nn.base import NORM_NAMES, UNSET, Device, DropIn
+from fastrnn.nn.base import NORM_NAMES, PLAIN, PLAIN_IN_EVAL, UNSET, Device, DropIn, suffixes
 from fastrnn.nn.overrides import OVERRIDABLE, overridden, through_torchs_forward
 from fastrnn.ops import direct
 from fastrnn.ops.arguments import Lengths
 
-# The options that ask nothing of the kernel but a choice of cell.
-_PLAIN = {"reset_after"}
-_PLAIN_IN_EVAL = {"reset_after", "recurrent_dropout", "weight_dropout"}
 _TORCHS_ARGUMENTS = (
     *("num_layers", "nonlinearity", "bias", "batch_first", "dropout", "bidirectional"),
     *("proj_size", "device", "dtype"),
@@ -53,6 +50,7 @@ class _Layer(DropIn, nn.RNNBase):
         lengths: Lengths | None = None,
         resets: Tensor | PackedSequence | None = None,
         cell_states: bool | None = None,
+        mask: Tensor | PackedSequence | None = None,
     ) -> Any:
         """Return `(output, state)`, as torch.nn's layer does.
 
@@ -64,16 +62,18 @@ class _Layer(DropIn, nn.RNNBase):
             resets: a bool for each step and sequence, laid out like the input. Where it is true,
                 the state is zeroed before that step.
             cell_states: also return the last layer's cell state at every step (LSTM only).
+            mask: a bool for each step and sequence, laid out like the input. Where it is false,
+                the state passes through and the output is zero.
         """
         compiling = torch.compiler.is_dynamo_compiling()
         if not compiling and compat.compiler_watching():  # it gave up on this module
-            return _uncompiled(self, input, hx, lengths, resets, cell_states)
+            return _uncompiled(self, input, hx, lengths, resets, cell_states, mask)
         flat, options = compat.layer_weights(self, compiling), self._options()
         cell, overrides = self._cell(options), self._customised and overridden(self)
         if (
             not (torch.is_grad_enabled() or overrides)
-            and resets is cell_states is None
-            and options.keys() <= (_PLAIN if self.training else _PLAIN_IN_EVAL)
+            and resets is cell_states is mask is None
+            and options.keys() <= (PLAIN if self.training else PLAIN_IN_EVAL)
             and not (self.training and self.dropout)
         ):
             sizes = self.num_layers, 1 + bool(self.bidirectional)
@@ -81,7 +81,12 @@ class _Layer(DropIn, nn.RNNBase):
             result = direct.run(self, cell, input, hx, flat, form, lengths)
             if result is not None:
                 return result
-        keywords: Any = {"lengths": lengths, "resets": resets, "cell_states": cell_states}
+        keywords: Any = {
+            "lengths": lengths,
+            "resets": resets,
+            "cell_states": cell_states,
+            "mask": mask,
+        }
         if (
             isinstance(input, fx.Proxy)
             and (node := self._fx_node(input, hx, **keywords)) is not None
@@ -99,9 +104,7 @@ class _Layer(DropIn, nn.RNNBase):
             return through_torchs_forward(self, cell, input, hx, weights, keywords)
         return functional.recurrent(cell, input, hx, weights, **keywords)
 
-    def _suffixes(self) -> list[str]:
-        ends = ("", "_reverse") if self.bidirectional else ("",)
-        return [f"_l{layer}{end}" for layer in range(self.num_layers) for end in ends]
+    _suffixes = suffixes
 
 
 _uncompiled = compat.not_compiled(_Layer.forward)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from fastrnn.cells.registry import Cell
+
 Lengths = Tensor | Sequence[int]
 
 
@@ -39,34 +41,51 @@ def lengths(value: Lengths) -> Tensor:
     return value.long()
 
 
-def resets(value: Tensor | PackedSequence, like: Tensor | PackedSequence) -> Tensor:
+def flags(name: str, value: Tensor | PackedSequence, like: Tensor | PackedSequence) -> Tensor:
     """Return the flags as a tensor, laid out like the input's own data."""
     if isinstance(value, PackedSequence):
         if not isinstance(like, PackedSequence) or not all(
             a is b or (a is not None and b is not None and torch.equal(a, b))
             for a, b in zip(value[1:3], like[1:3], strict=True)
         ):
-            raise ValueError("packed resets must be packed as the input is")
+            raise ValueError(f"packed {name} must be packed as the input is")
         value = value.data
     shape = (like.data if isinstance(like, PackedSequence) else like).shape[:-1]
-    if tensor("resets", value).dtype != torch.bool:
-        raise TypeError(f"resets must be a bool tensor, not {value.dtype}")
+    if tensor(name, value).dtype != torch.bool:
+        raise TypeError(f"{name} must be a bool tensor, not {value.dtype}")
     if value.shape != shape:
-        raise RuntimeError(f"Expected resets size {tuple(shape)}, got {list(value.shape)}")
+        raise RuntimeError(f"Expected {name} size {tuple(shape)}, got {list(value.shape)}")
     return value
 
 
-def states(hx: Any, cell_state: bool) -> tuple[Tensor, Tensor | None]:
-    """Split `hx` into h and c."""
-    if not cell_state:
+def states(hx: Any, cell: Cell) -> tuple[Tensor, Tensor | None]:
+    """Split `hx` into h and c, which holds the other states side by side."""
+    count = 1 + cell.extra_states
+    if count == 1:
         return tensor("hx", hx), None
-    if isinstance(hx, Tensor) or len(hx) != 2:
+    if isinstance(hx, Tensor) or len(hx) != count:
+        if cell.traced:
+            raise RuntimeError(f"the cell {cell.name} expects a tuple of {count} states")
         raise RuntimeError("an LSTM expects two hidden states, as a pair (h, c)")
-    return tensor("hx[0]", hx[0]), tensor("hx[1]", hx[1])
+    if count == 2:
+        return tensor("hx[0]", hx[0]), tensor("hx[1]", hx[1])
+    h, *others = (tensor(f"hx[{i}]", state) for i, state in enumerate(hx))
+    if any(s.shape != others[0].shape or s.dtype != others[0].dtype for s in others):
+        got = ", ".join(f"{list(s.shape)} {s.dtype}" for s in others)
+        raise RuntimeError(f"Expected the states after h to be of one size and dtype, got {got}")
+    return h, torch.cat(others, -1)
 
 
-def layer_state(name: str, state: Tensor, shape: tuple[int, ...] | None, batched: bool) -> Tensor:
-    """Check a layer's state, and give it a batch dimension if it has none."""
+def apart(c: Tensor, count: int, directions: int = 1) -> tuple[Tensor, ...]:
+    """Undo that. These are copies, since a view cannot be detached in place."""
+    parts = c.unflatten(-1, (directions, count, -1)).unbind(-2)
+    return tuple(part.flatten(-2).clone() for part in parts)
+
+
+def layer_state(
+    name: str, state: Tensor, shape: tuple[int, ...] | None, batched: bool, count: int = 1
+) -> Tensor:
+    """Check `count` of a layer's states, side by side, and give them a batch dimension."""
     if state.dim() != 2 + batched:
         kind = "batched 3-D" if batched else "unbatched 2-D"
         raise RuntimeError(
@@ -74,15 +93,15 @@ def layer_state(name: str, state: Tensor, shape: tuple[int, ...] | None, batched
         )
     if not batched:
         state = state.unsqueeze(1)
-    if shape is not None and state.shape != shape:
-        raise RuntimeError(f"Expected {name} size {shape}, got {list(state.shape)}")
+    if shape is not None and (own := (*state.shape[:2], state.shape[2] // count)) != shape:
+        raise RuntimeError(f"Expected {name} size {shape}, got {list(own)}")
     return state
 
 
-def step_state(index: int, state: Tensor, cell_state: bool, x: Tensor, hidden: int) -> Tensor:
+def step_state(index: int, state: Tensor, several: int, x: Tensor, hidden: int) -> Tensor:
     """Check a cell's state against its input `x`, and give it a batch dimension if it has none."""
     if state.dim() not in (1, 2):
-        name = f"hx[{index}]" if cell_state else "hidden"
+        name = f"hx[{index}]" if several else "hidden"
         raise ValueError(f"Expected {name} to be 1D or 2D, got {state.dim()}D instead")
     if state.dim() != x.dim():
         raise RuntimeError(f"hidden{index} is {state.dim()}D, but the input is {x.dim()}D")
@@ -92,8 +111,9 @@ def step_state(index: int, state: Tensor, cell_state: bool, x: Tensor, hidden: i
         raise RuntimeError(
             f"Input batch size {x.shape[0]} doesn't match hidden{index} batch size {state.shape[0]}"
         )
-    if state.shape[1] != hidden:
+    size = state.shape[1] // several if index else state.shape[1]
+    if size != hidden:
         raise RuntimeError(
-            f"hidden{index} has inconsistent hidden_size: got {state.shape[1]}, expected {hidden}"
+            f"hidden{index} has inconsistent hidden_size: got {size}, expected {hidden}"
         )
     return state

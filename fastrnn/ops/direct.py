@@ -13,9 +13,11 @@ from fastrnn._torch_compat import (
     tf32_allowed,
 )
 from fastrnn.backends import cpu, stock
+from fastrnn.backends.bytecode import handle
 from fastrnn.backends.native import load
 from fastrnn.calls import HALF
-from fastrnn.ops import dispatch, log, step
+from fastrnn.cells.registry import CELLS, Cell
+from fastrnn.ops import arguments, dispatch, log, step
 
 ROUTE = dispatch.Route("cpu", "it is plain inference on the CPU")
 
@@ -28,6 +30,7 @@ def run(
     weights: list[Any],
     form: tuple[Any, ...],
     lengths: Any = None,
+    joined: bool = False,
 ) -> Any:
     """Return the module's result, or None if the call must go the usual way.
 
@@ -49,14 +52,16 @@ def run(
         or profiling()
     ):
         return None
+    if CELLS[cell].extra_states > 1 and not joined:
+        return _with_joined_states(cell, x, hx, weights, form, lengths)
     if torch.is_grad_enabled():
-        return step.train(cell, x, hx, weights)
+        return step.train(cell, x, hx, weights, form[2])
     if any_autocast():
         return None
     kernels, dtype = load("cpu"), x.dtype  # C++ checks the call too; see csrc/cpu/direct.h
     if dtype != getattr(weights[0], "dtype", None):
         return None
-    call = kernels.cells[cell], *form, torch.get_num_threads()
+    call = handle(cell), *form, torch.get_num_threads()
     if dtype in HALF:
         result = kernels.infer(*call, x.float(), _cast(hx, dtype, torch.float32), weights, lengths)
         result = _cast(result, torch.float32, dtype)
@@ -65,6 +70,21 @@ def run(
     if log.open_records and result is not None:
         note(ROUTE, form[0])
     return result
+
+
+def _with_joined_states(
+    cell: str, x: Tensor, hx: Any, weights: Any, form: Any, lengths: Any
+) -> Any:
+    hx = None if hx is None else arguments.states(hx, CELLS[cell])
+    result = run(None, cell, x, hx, weights, form, lengths, joined=True)
+    return result and states_apart(result, CELLS[cell], form[0])
+
+
+def states_apart(result: Any, cell: Cell, layers: int) -> Any:
+    """C++ takes and gives the states after h in one tensor."""
+    h, c = result[1] if layers else result
+    state = h, *arguments.apart(c, cell.extra_states)
+    return (result[0], state) if layers else state
 
 
 def note(route: dispatch.Route, layers: int) -> None:

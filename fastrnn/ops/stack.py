@@ -12,7 +12,7 @@ from fastrnn import ops
 from fastrnn.backends import stock
 from fastrnn.backends.gpu.catalog import KernelError
 from fastrnn.calls import Recurrence, Stack, Tensors, Weights
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 from fastrnn.ops import dispatch, export, log
 from fastrnn.ops.dispatch import Route
 from fastrnn.ops.gradients import differentiate
@@ -54,7 +54,7 @@ def run(stack: Stack, route: Route | None = None) -> Sequence[Any]:
                 return run(stack)
         h_n.append(h)
         c_n.append(c)
-    cell_state = call.cell.cell_state
+    cell_state = call.cell.extra_states
     if last:
         h, c = torch.cat(h_n), torch.cat(c_n) if cell_state else None
     return x, h, c if cell_state else None, cells if stack.cell_states else None
@@ -122,7 +122,7 @@ _with_second_route = compat.quick_apply(_SecondRoute)
 
 def _draw(stack: Stack, weights: Sequence[Weights], x: Tensor) -> tuple[Any, ...]:
     """Return the weights, the input mask and the zone mask."""
-    cell, (gate_rows, width) = CELLS[stack.cell], weights[0].w_hh.shape
+    cell, width = CELLS[stack.cell], weights[0].w_hh.shape[1]
     input_mask = zone_mask = None
     if stack.weight_dropout:
         weights = [
@@ -132,6 +132,6 @@ def _draw(stack: Stack, weights: Sequence[Weights], x: Tensor) -> tuple[Any, ...
     if stack.recurrent_dropout:
         input_mask = dropout_mask((len(weights), stack.batch, width), stack.recurrent_dropout, x)
     if stack.zoneout:
-        units = width + (gate_rows // cell.gates if cell.cell_state else 0)
+        units = width + weights[0].w_ih.shape[0] // cell.gates * cell.extra_states
         zone_mask = bernoulli((len(weights), *x.shape[:-1], units), stack.zoneout, x.device)
     return weights, input_mask, zone_mask

@@ -395,14 +395,22 @@ def test_kernels_that_fail_inside_an_operator_are_dropped(pretend, how, failing)
     assert_all_close(results, exact(layer, (x,)), TF32)
 
 
-def test_a_cell_that_torch_lacks_never_goes_to_torchs_route(pretend, monkeypatch):
-    monkeypatch.setitem(fastrnn.cells.CELLS, "mine", fastrnn.cells.CELLS["rnn_tanh"])
+def test_a_cell_that_torch_lacks_never_goes_to_torchs_route(pretend):
+    layer, x = fastrnn.Recurrent(fastrnn.cells.ligru, INPUT, 6), sample("RNN")
+    expected = layer(x)[0]
     pretend(**OLD)
-    layer, x = fastrnn.RNN(INPUT, 6), sample("RNN")
-    weights = [[fastrnn.functional.Weights(*layer.all_weights[0])]]
-    with pytest.warns(RuntimeWarning, match="torch has no mine"):
-        out = fastrnn.functional.recurrent("mine", x, None, weights)[0]
-    torch.testing.assert_close(out, layer(x)[0])
+    with pytest.warns(RuntimeWarning, match="torch has no cell ligru"):
+        torch.testing.assert_close(layer(x)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("slstm", torch.float32), ("indrnn", torch.float16), ("ligru", torch.half)]
+)
+def test_a_users_cell_is_checked_and_then_runs_on_triton(pretend, name, dtype):
+    card = pretend(triton="interpret", batches=(2,))
+    layer = fastrnn.Recurrent(getattr(fastrnn.cells, name), INPUT, 6, dtype=dtype)
+    check(layer, (sample("RNN"),), "triton")
+    assert card.children == 1
 
 
 def penalty(module, x):

@@ -10,7 +10,7 @@ from fastrnn import ops
 from fastrnn._torch_compat import unset_memory_as_nan
 from fastrnn.calls import Recurrence
 from fastrnn.calls.stack import SLOTS
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import BUILT_IN, CELLS
 from fastrnn.ops import log
 
 # The largest error allowed, as a share of a tensor's largest value (or of 1, if that is smaller).
@@ -63,16 +63,16 @@ class PairCase:
 
 
 @st.composite
-def recurrence_cases(draw, steps=7, batch=21, size=70, options=True):
+def recurrence_cases(draw, steps=7, batch=21, size=70, options=True, cell=None):
     def sometimes():
         return options and draw(st.integers(0, 2)) == 2
 
-    cell = draw(st.sampled_from(list(CELLS) if options else ["lstm", "gru"]))
+    cell = cell or draw(st.sampled_from(list(BUILT_IN) if options else ["lstm", "gru"]))
     form = draw(st.sampled_from(["padded", "lengths", "packed", "step"]))
     layer_norm = sometimes()
     # The norm of very few units is too ill-conditioned to compare across precisions.
     hidden = draw(st.integers(8 if layer_norm else 1, size))
-    cell_state = CELLS[cell].cell_state
+    cell_state, projects = CELLS[cell].extra_states > 0, CELLS[cell].projects
     return RecurrenceCase(
         cell=cell,
         steps=1 if form == "step" else draw(st.integers(1, steps)),
@@ -83,7 +83,7 @@ def recurrence_cases(draw, steps=7, batch=21, size=70, options=True):
         directions=1 if form == "step" else draw(st.integers(1, 2)),
         bias=draw(st.integers(0, 3)) < 3,
         state=draw(st.booleans()) or layer_norm,
-        proj=draw(st.integers(hidden // 2, hidden)) if cell_state and draw(st.booleans()) else 0,
+        proj=draw(st.integers(hidden // 2, hidden)) if projects and draw(st.booleans()) else 0,
         layer_norm=layer_norm,
         resets=sometimes(),
         input_mask=sometimes(),
@@ -125,23 +125,25 @@ def recurrence_arguments(case):
         lengths = torch.randint(0, case.steps + 1, (batch,))
         x[torch.arange(case.steps).unsqueeze(1) >= lengths] = float("nan")
     states = (batch,) if case.form == "step" else (case.directions, batch)
-    norm, norm_c = case.layer_norm, case.layer_norm and cell.cell_state
+    norm, norm_c = case.layer_norm, case.layer_norm and cell.norms_state
+    recurrent = cell.recurrent_gates * hidden
+    both, per_unit = (rows, recurrent), hidden * (norm_c or cell.vectors)
     weights = []
     for _ in range(case.directions):
         weights += [
             _normal(rows, case.input_size) / case.input_size**0.5,
-            _normal(rows, width) * 0.7 / width**0.5,
-            *(_normal(rows) * 0.3 if case.bias else None for _ in range(2)),
+            _normal(recurrent, width) * 0.7 / width**0.5,
+            *(_normal(n) * 0.3 if case.bias and n else None for n in both),
             _normal(width, hidden) / hidden**0.5 if case.proj else None,
-            *(0.7 + 0.1 * _normal(rows) if norm else None for _ in range(2)),
-            0.7 + 0.1 * _normal(hidden) if norm_c else None,
+            *(0.7 + 0.1 * _normal(n) if norm and n else None for n in both),
+            0.7 + 0.1 * _normal(per_unit) if per_unit else None,
             _normal(hidden) * 0.3 if norm_c and case.bias else None,
         ]
-    zones = case.directions, *lead, width + hidden * cell.cell_state
+    zones = case.directions, *lead, width + hidden * cell.extra_states
     return [
         x,
         _normal(*states, width) if case.state else None,
-        _normal(*states, hidden) if case.state and cell.cell_state else None,
+        _normal(*states, hidden * cell.extra_states) if case.state and cell.extra_states else None,
         lengths,
         batch_sizes,
         torch.rand(lead) < 0.3 if case.resets else None,

@@ -66,7 +66,7 @@ struct Seat {
       length = greater<int>(length, as_bits(shuffle_xor(as_float(length), lanes)));
     }
     sync_block();
-    if (thread() % 16 == 0) longest()[thread() / 16] = length;
+    if (thread() % 16 == 0) longest()[afresh(thread()) / 16] = length;
     sync_block();
     for (int band = 0; band < bands; ++band) length = greater(length, longest()[band]);
     return length;

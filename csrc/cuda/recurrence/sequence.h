@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cells/registry.h"
+#include "cells/generated.h"
 #include "cuda/jobs.h"
 #include "cuda/values.h"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastrnn.backends.gpu.tensors import dense, upload
 from fastrnn.backends.reference import real_steps
 from fastrnn.calls import Recurrence, Tensors, Weights
 from fastrnn.calls.stack import SLOTS
+from fastrnn.cells.registry import Cell
 
 # Gathering the real rows for the GEMMs pays if the input is this wide, and this much is padding.
 GATHER_WIDTH, GATHER_PADDING = 256, 0.25
@@ -121,9 +123,15 @@ class Backward(NamedTuple):
     d_recurrent: Tensor  # that of the products with W_hh; the same tensor where they are equal
     link: Tensor | None  # (rows, directions, hidden): what the link's GEMM, or W_hr, multiplied
     d_new_h: Tensor | None  # (rows, directions, width): the gradient of the product with W_hr
-    # With layer norm only. float32 (directions, batch, 4 * gates * hidden + 2 * hidden), given as
-    # zeros: each sequence's sums for b_ih, b_hh, gain_ih, gain_hh, gain_c and bias_c.
+    # With layer norm or vectors. float32 (directions, batch, ...), given as zeros: each sequence's
+    # sums, as `vector_sizes` lists them.
     d_vectors: Tensor | None
+
+
+def vector_sizes(cell: Cell, hidden: int, layer_norm: bool) -> list[int]:
+    """For b_ih, b_hh, gain_ih, gain_hh, gain_c and bias_c."""
+    gates = [cell.gates * hidden * layer_norm, cell.recurrent_gates * hidden * layer_norm]
+    return [*gates, *gates, max(cell.vectors, 1) * hidden, hidden]
 
 
 # Each skips a call in Python, on a path where those are most of the time.
@@ -171,12 +179,16 @@ def backward(
         scan.stack_w_ih()
     gate_rows, lead, new = cell.gates * call.hidden, (call.rows, call.directions), saved.new_empty
     d_projected = new(*lead, gate_rows)
-    d_recurrent = d_projected if cell.additive and not call.layer_norm else new(*lead, gate_rows)
-    link = new(*lead, call.hidden) if call.projected or cell.direct_gates < cell.gates else None
+    recurrent_rows = cell.recurrent_gates * call.hidden
+    d_recurrent = (
+        d_projected if cell.additive and not call.layer_norm else new(*lead, recurrent_rows)
+    )
+    linked = cell.direct_gates < cell.recurrent_gates
+    link = new(*lead, call.hidden) if call.projected or linked else None
     d_new_h = new(*lead, call.width) if call.projected else None
     d_vectors = None
-    if call.layer_norm:
-        size = 4 * gate_rows + 2 * call.hidden
+    if call.layer_norm or cell.vectors:
+        size = sum(vector_sizes(cell, call.hidden, call.layer_norm))
         d_vectors = saved.new_zeros(call.directions, call.batch, size, dtype=torch.float32)
     results = *d_inputs[1:3], d_projected, d_recurrent, link, d_new_h, d_vectors
     job = make_backward((*dense(saved, *d_outputs), *results))
@@ -225,13 +237,15 @@ def _matrix_grads(scan: Scan, job: Backward, d_x: Tensor | None, grads: list[lis
     # A deep sum into a small matrix wants splitting, which a batched GEMM may not do.
     batches = grads[1:] and call.rows <= max(1024, direct_rows * call.width // 128)
     both = _joint(grads[0][1], grads[1][1]) if batches else None
-    if grads[0][1] is not None or grads[-1][1] is not None:
+    if direct_rows and (grads[0][1] is not None or grads[-1][1] is not None):
         # Each has the direction first.
         h, dr = job.saved[..., call.layout[0] : call.layout[1]], d_recurrent.permute(1, 2, 0)
         if scan.input_mask is not None:
             h = h * scan.input_mask[:, _sequence_of_row(scan)]
         h = h if call.lengths is None else real_rows(h)
-        targets: Any = enumerate(own[1] for own in grads) if both is None else [(slice(None), both)]
+        targets: Any = [(slice(None), both)]
+        if both is None:
+            targets = enumerate(map(itemgetter(1), grads))
         for d, d_w_hh in targets:
             if d_w_hh is not None and direct_rows < dr.shape[1] and link is not None:
                 linked = np.s_[..., direct_rows:, :]
@@ -257,10 +271,10 @@ def _vector_grads(call: Recurrence, job: Backward, grads: list[list[Any]]) -> No
             if target is None:
                 continue
             if not sums and job.d_vectors is not None:
-                sizes = [call.cell.gates * call.hidden] * 4 + [call.hidden] * 2
+                sizes = vector_sizes(call.cell, call.hidden, call.layer_norm)
                 sums = list(job.d_vectors.sum(1).split_with_sizes(sizes, 1))
-            elif not sums:
-                sums = [job.d_projected.sum(0, dtype=torch.float32)] * 2
+            if not (targets or call.layer_norm):
+                sums[:2] = [job.d_projected.sum(0, dtype=torch.float32)] * 2
                 if job.d_recurrent is not job.d_projected:
                     sums[1] = job.d_recurrent.sum(0, dtype=torch.float32)
             targets.append(target)

@@ -53,8 +53,9 @@ def test_one_line_and_one_child_serve_a_whole_ragged_run_and_a_second_process(pr
     (line,) = capsys.readouterr().err.splitlines()
     assert "lstm(8, 16, 2) [float32, lengths] on pretend H100, once (at most" in line
     assert card.children == 1 and torch.equal(torch.get_rng_state(), state)
-    # Nothing ran here but the calls themselves: three passes over two layers.
-    assert len(card.events("launch", in_child=False)) == 2 * len(sizes) * 6
+    # Nothing ran here but the calls themselves: three passes over two layers, with two launches in
+    # each forward pass.
+    assert len(card.events("launch", in_child=False)) == 2 * len(sizes) * 2 * 5
 
 
 @pytest.mark.parametrize("fault", [None, "exclusive"])

@@ -25,6 +25,7 @@ from fastrnn.backends.gpu import catalog
 from fastrnn.backends.gpu.autotune import cache
 from fastrnn.backends.gpu.autotune.findings import Findings, Rung
 from fastrnn.calls import Problem
+from fastrnn.cells.registry import CELLS
 
 QUICK_SECONDS = 14.0  # for the CUDA kernels, where torch's layer can serve in their place
 PATIENT_SECONDS = 180.0  # for Triton, which compiles, and where nothing else can serve
@@ -136,4 +137,5 @@ def _name(problem: Problem) -> str:
         None, (problem.input_size, problem.hidden, problem.layers > 1 and problem.layers)
     )
     facts = str(problem.dtype).removeprefix("torch."), problem.form, *problem.options
-    return f"{problem.cell or problem.op}({', '.join(map(str, sizes))}) [{', '.join(facts)}]"
+    name = CELLS[problem.cell].name if problem.cell else problem.op
+    return f"{name}({', '.join(map(str, sizes))}) [{', '.join(facts)}]"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from fastrnn.backends.gpu.catalog import Kernel
 from fastrnn.calls import Problem
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 
 Rung = tuple[int, int]  # batch and steps
 

@@ -80,14 +80,14 @@ class Worker:
         short = min(steps, CHECKED_STEPS)
         offers = catalog.offers(self.backend, self.problem, batch, short)[0]
         sound: list[Kernel] = []
-        check = None
+        check, kind = None, sample.TracedCheck if sample.is_traced(self.problem) else sample.Check
         for kernel, binaries in offers.items():
             if kernel.name in {*self.found.faults, *self.excused} or (
                 sound and kernel.tier > sound[0].tier
             ):
                 continue
             if (kernel, batch, short) not in self.checked:
-                check = check or sample.Check(self.problem, self.shallow, batch, short)
+                check = check or kind(self.problem, self.shallow, batch, short)
                 if not self.attempt(kernel.name, partial(check.fault, _route(kernel))):
                     continue
                 self.checked.add((kernel, batch, short))

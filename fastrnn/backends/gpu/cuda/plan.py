@@ -21,7 +21,7 @@ from fastrnn.backends.gpu.cuda.products import (
     cuts,
     divisor,
 )
-from fastrnn.cells import Cell
+from fastrnn.cells.registry import Cell
 
 _COUNTER_BYTES = 128
 _HEADER_BYTES = 128  # of shared memory, before the biases

@@ -13,7 +13,7 @@ from fastrnn.backends.gpu.recurrence import Backward, Forward, Scan
 from fastrnn.backends.gpu.tensors import dense
 from fastrnn.backends.native import Pointers
 from fastrnn.calls import Problem, Recurrence, Tensors
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 
 _NO_WEIGHTS = (None,) * 9
 _DIRECT_BATCH = 256  # past which tensor cores must win
@@ -24,6 +24,8 @@ def _plan(
     algorithm: Algorithm, fields: tuple[Any, ...], batch: int, one_step: bool, backward: bool
 ) -> Plan | str:
     c = Problem(*fields)
+    if CELLS[c.cell].traced:
+        return "the CUDA kernels have only the built-in cells"
     limits, exact = device.limits(c.device), c.dtype == torch.float32 and not c.tf32
     if isinstance(limits, str):
         return limits
@@ -82,7 +84,7 @@ def _job(scan: Scan, plan: tuple[int, ...], *buffers: Tensor | None) -> tuple[in
         call.x.dtype == torch.float32 and not scan.tf32,
         *(scan.weights[0].w_hh.dtype == torch.float32, scan.vector_dtype == torch.float32),
         device.module.CELLS[call.cell_name],
-        *(cell.gates, cell.direct_gates, cell.norm_split, cell.keeps, cell.cell_state),
+        *(cell.gates, cell.direct_gates, cell.norm_split, cell.keeps, cell.extra_states),
         *(call.steps, call.batch, call.rows, call.directions),
         *(call.input_size, call.hidden, call.width, *call.layout),
         int.from_bytes(struct.pack("<f", call.zoneout), "little"),

@@ -1,21 +1,39 @@
-"""Each cell's arithmetic on float32 tiles, as in csrc/cells, whose cell.h explains the terms.
+"""Writes a cell's Triton functions, on float32 tiles. csrc/cells/cell.h explains the terms.
 
-    gate(x, r, c) -> keep
-    inner(keep, h) -> u
+    gate(x, r, h, c, v) -> keep, the new c
+    inner(keep, h, v) -> u
     output(keep, u, h) -> h
-    output_grad(keep, u, h, grad) -> du, the part of dx that it knows, dh
-    inner_grad(keep, h, du, that part) -> dx, dr, dh, dc
+    output_grad(keep, u, h, grad) -> du, a part of dx, dh
+    inner_grad(keep, h, v, du, d_new_c, that part) -> dx, dr, dh, dc, dv
 
-x, r, keep, dx and dr are tuples of tiles. The two dh are added.
+h, u and their gradients are tiles, and the others tuples of them. The two dh are added.
 """
 
+import functools
+import hashlib
+import linecache
+import math
+import sys
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
+from fastrnn.cells.graph import ZERO, Node, inputs, ordered
+from fastrnn.cells.registry import CELLS, parts
+from fastrnn.cells.source import ARITHMETIC, statements
+
+_FORMS = ARITHMETIC | {
+    **{op: f"({ARITHMETIC[op]}).to(tl.float32)" for op in ("lt", "le", "eq")},
+    **{op: f"tl.{op}({{}})" for op in ("abs", "floor", "sqrt", "exp", "log", "sin", "cos", "erf")},
+    **{op: f"tl.{op}({{}}, {{}}, tl.PropagateNan.ALL)" for op in ("maximum", "minimum")},
+    **{op: f"{op}({{}})" for op in ("sigmoid", "tanh")},
+    "where": "tl.where({} != 0, {}, {})",
+}
+_IMPORTS = """\
 import triton
 import triton.language as tl
-from triton.language import tensor
-
 from fastrnn.backends.gpu.triton.arithmetic import sigmoid, tanh
+"""
 
 
 class Arithmetic(NamedTuple):
@@ -26,122 +44,60 @@ class Arithmetic(NamedTuple):
     inner_grad: Any
 
 
-@triton.jit
-def lstm_gate(x: tl.tuple, r: tl.tuple, c: tensor) -> tl.tuple:
-    return sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1]), tanh(x[2] + r[2]), sigmoid(x[3] + r[3]), c
+@functools.cache
+def arithmetic(key: str) -> Arithmetic:
+    own = parts(key)
+    known = inputs("part", len(own.dx))
+    dx = [
+        a if b is ZERO else a + part
+        for a, b, part in zip(own.dx, own.output_dx, known, strict=True)
+    ]
+    dr = dx[: len(own.dr)] if CELLS[key].additive else own.dr
+    functions = [
+        _function("gate(x, r, h, c, v)", own.keep, own.new_states[1:]),
+        _function("inner(keep, h, v)", *own.inner),
+        _function("output(keep, u, h)", *own.output),
+        _function("output_grad(keep, u, h, grad)", *own.du, own.output_dx, *own.output_dh),
+        _function("inner_grad(keep, h, v, du, d, part)", dx, dr, own.ds[0], own.ds[1:], own.dv),
+    ]
+    module = _module("\n".join([_IMPORTS, *functions]))
+    return Arithmetic(*(getattr(module, name) for name in Arithmetic._fields))
 
 
-@triton.jit
-def lstm_inner(keep: tl.tuple, h: tensor) -> tensor:
-    i, f, g, o, c = keep
-    return f * c + i * g
+def _leaf(n: Node) -> str:
+    if n.op == "constant":
+        return f"tl.full((1, 1), {_number(n.value)}, tl.float32)"
+    name, i = n.value
+    if name in ("s", "d"):
+        return ("h", "du")[name == "d"] if i == 0 else f"{'cd'[name == 'd']}[{i - 1}]"
+    return name if name in ("u", "grad") else f"{name}[{i}]"
 
 
-@triton.jit
-def lstm_output(keep: tl.tuple, u: tensor, h: tensor) -> tensor:
-    return keep[3] * tanh(u)
+def _number(value: float) -> str:
+    value = value * math.inf if abs(value) > 3.4028235e38 else value
+    return repr(value) if math.isfinite(value) else f'float("{value}")'
 
 
-@triton.jit
-def lstm_output_grad(keep: tl.tuple, u: tensor, h: tensor, grad: tensor) -> tl.tuple:
-    o, squashed = keep[3], tanh(u)
-    return grad * o * (1 - squashed * squashed), (grad * squashed * o * (1 - o),), 0.0
+def _function(head: str, *results: Node | Sequence[Node]) -> str:
+    roots = [n for result in results for n in ([result] if isinstance(result, Node) else result)]
+    lines, names = statements(roots, _FORMS, _leaf, "{} = {}")
+
+    def tile(n: Node) -> str:  # vectors and constants have fewer rows
+        whole = any(leaf.op == "input" and leaf.value[0] != "v" for leaf in ordered([n]))
+        return names[n] if whole else f"tl.broadcast_to({names[n]}, h.shape)"
+
+    listed = (
+        tile(r) if isinstance(r, Node) else f"({''.join(f'{tile(n)}, ' for n in r)})"
+        for r in results
+    )
+    return "\n    ".join([f"@triton.jit\ndef {head}:", *lines, f"return {', '.join(listed)}\n"])
 
 
-@triton.jit
-def lstm_inner_grad(keep: tl.tuple, h: tensor, du: tensor, part: tl.tuple) -> tl.tuple:
-    i, f, g, o, c = keep
-    dx = (du * g * i * (1 - i), du * c * f * (1 - f), du * i * (1 - g * g), part[0])
-    return dx, dx, 0.0, du * f
-
-
-@triton.jit
-def cho_gate(x: tl.tuple, r: tl.tuple, c: tensor) -> tl.tuple:
-    return sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1]), x[2]
-
-
-@triton.jit
-def gru_gate(x: tl.tuple, r: tl.tuple, c: tensor) -> tl.tuple:
-    return cho_gate(x, r, c) + (r[2],)
-
-
-@triton.jit
-def cho_inner(keep: tl.tuple, h: tensor) -> tensor:
-    return keep[0] * h
-
-
-@triton.jit
-def gru_inner(keep: tl.tuple, h: tensor) -> tensor:
-    return keep[0] * keep[3]
-
-
-@triton.jit
-def gru_output(keep: tl.tuple, u: tensor, h: tensor) -> tensor:
-    n = tanh(keep[2] + u)
-    return n + keep[1] * (h - n)
-
-
-@triton.jit
-def gru_output_grad(keep: tl.tuple, u: tensor, h: tensor, grad: tensor) -> tl.tuple:
-    z, n = keep[1], tanh(keep[2] + u)
-    dn = grad * (1 - z) * (1 - n * n)
-    return dn, (grad * (h - n) * z * (1 - z), dn), grad * z
-
-
-@triton.jit
-def cho_inner_grad(keep: tl.tuple, h: tensor, du: tensor, part: tl.tuple) -> tl.tuple:
-    r = keep[0]
-    d_reset = du * h * r * (1 - r)
-    return (d_reset, part[0], part[1]), (d_reset, part[0]), du * r, 0.0
-
-
-@triton.jit
-def gru_inner_grad(keep: tl.tuple, h: tensor, du: tensor, part: tl.tuple) -> tl.tuple:
-    r = keep[0]
-    d_reset = du * keep[3] * r * (1 - r)
-    return (d_reset, part[0], part[1]), (d_reset, part[0], du * r), 0.0, 0.0
-
-
-@triton.jit
-def rnn_gate(x: tl.tuple, r: tl.tuple, c: tensor) -> tl.tuple:
-    return (x[0] + r[0],)
-
-
-@triton.jit
-def rnn_inner(keep: tl.tuple, h: tensor) -> tensor:
-    return keep[0]
-
-
-@triton.jit
-def rnn_inner_grad(keep: tl.tuple, h: tensor, du: tensor, part: tl.tuple) -> tl.tuple:
-    return (du,), (du,), 0.0, 0.0
-
-
-@triton.jit
-def tanh_output(keep: tl.tuple, u: tensor, h: tensor) -> tensor:
-    return tanh(u)
-
-
-@triton.jit
-def tanh_output_grad(keep: tl.tuple, u: tensor, h: tensor, grad: tensor) -> tl.tuple:
-    squashed = tanh(u)
-    return grad * (1 - squashed * squashed), (), 0.0
-
-
-@triton.jit
-def relu_output(keep: tl.tuple, u: tensor, h: tensor) -> tensor:
-    return tl.where(u <= 0, 0.0, u)
-
-
-@triton.jit
-def relu_output_grad(keep: tl.tuple, u: tensor, h: tensor, grad: tensor) -> tl.tuple:
-    return tl.where(u <= 0, 0.0, grad), (), 0.0
-
-
-ARITHMETIC = {
-    "lstm": Arithmetic(lstm_gate, lstm_inner, lstm_output, lstm_output_grad, lstm_inner_grad),
-    "gru": Arithmetic(gru_gate, gru_inner, gru_output, gru_output_grad, gru_inner_grad),
-    "cho_gru": Arithmetic(cho_gate, cho_inner, gru_output, gru_output_grad, cho_inner_grad),
-    "rnn_tanh": Arithmetic(rnn_gate, rnn_inner, tanh_output, tanh_output_grad, rnn_inner_grad),
-    "rnn_relu": Arithmetic(rnn_gate, rnn_inner, relu_output, relu_output_grad, rnn_inner_grad),
-}
+def _module(source: str) -> ModuleType:
+    """Triton reads a function's source, which `inspect` finds in linecache."""
+    name = f"fastrnn_cell_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
+    module = sys.modules[name] = ModuleType(name)
+    file = module.__file__ = f"{name}.py"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), vars(module))
+    return module

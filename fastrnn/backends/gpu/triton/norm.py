@@ -11,7 +11,7 @@ from triton.language import constexpr, tensor
 
 from fastrnn.backends.gpu.triton.exchange import meet
 from fastrnn.backends.gpu.triton.tile import Shared, Tile, multiply
-from fastrnn.cells import NORM_EPSILON
+from fastrnn.cells.registry import NORM_EPSILON
 
 EPSILON = constexpr(NORM_EPSILON)
 
@@ -20,8 +20,10 @@ EPSILON = constexpr(NORM_EPSILON)
 def grouped(P: constexpr, gates: tl.tuple) -> tl.tuple:
     if len(gates) > P.cell.norm_split:
         groups = (gates[: P.cell.norm_split], gates[P.cell.norm_split :])
-    else:
+    elif len(gates) > 0:
         groups = (gates,)
+    else:
+        groups = ()
     return groups
 
 

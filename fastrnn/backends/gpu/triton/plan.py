@@ -2,13 +2,15 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
-from fastrnn.backends.gpu.triton.cells import ARITHMETIC
+from fastrnn.backends.gpu.recurrence import vector_sizes
+from fastrnn.backends.gpu.triton.cells import arithmetic
 from fastrnn.backends.gpu.triton.launch import block, cdiv
 from fastrnn.calls import Problem
 from fastrnn.calls.recurrence import SavedLayout, saved_layout
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 
 
 class Tiling(NamedTuple):
@@ -36,6 +38,25 @@ class Matrix:
     chunks: int
 
 
+@dataclass(frozen=True)
+class Sums:
+    """Where each starts in a row of d_vectors."""
+
+    b_ih: int
+    b_hh: int
+    gain_ih: int
+    gain_hh: int
+    gain_c: int
+    bias_c: int
+    size: int
+
+
+def units_stand_alone(layer: Problem) -> bool:
+    return not (
+        CELLS[layer.cell].recurrent_gates or layer.projected or "layer_norm" in layer.options
+    )
+
+
 class Plan:
     """The kernels' one compile-time argument."""
 
@@ -49,21 +70,24 @@ class Plan:
         self.saved = SavedLayout(*saved_layout(cell, hidden, width, self.layer_norm))
         self.precision = "tf32" if layer.tf32 else "ieee"  # of a float32 dot
         self.sequences, self.units, self.warps, self.chunk, self.hold, self.stepwise = tiling
-        self.cell, self.arithmetic = cell, ARITHMETIC[layer.cell]
+        self.cell, self.arithmetic = cell, arithmetic(layer.cell)
         self.gate_rows, self.direct_rows = cell.gates * hidden, cell.direct_gates * hidden
-        self.link_gemm = cell.direct_gates < cell.gates
-        self.link_norm = self.layer_norm and (self.link_gemm or cell.cell_state)
+        self.recurrent_rows = cell.recurrent_gates * hidden
+        self.sums = Sums(0, *accumulate(vector_sizes(cell, hidden, self.layer_norm)))
+        self.link_gemm = cell.direct_gates < cell.recurrent_gates
+        self.link_norm = self.layer_norm and (self.link_gemm or cell.norms_state)
         self.link_hat = self.saved.r_hat + self.direct_rows if self.link_gemm else self.saved.u_hat
         self.slices = cdiv(max(hidden, width), tiling.units)
         self.slice_block = block(self.slices, 1)
-        self.whole = self.slices == 1 and tiling.hold  # no values pass through memory
+        # Whether no values pass through memory.
+        self.whole = (self.slices == 1 and tiling.hold) or units_stand_alone(layer)
         self.cooperative = not self.whole and not tiling.stepwise
         if self.whole:
             self.chunk = tiling.units
         # Only a whole program reads nothing that was written in the loop, and so may read ahead.
         self.stages = 2 if self.whole else 1
         # Norms in a step: x's groups and those of r's direct gates, and then the link's.
-        self.groups = sum(1 + (n > cell.norm_split) for n in (cell.gates, cell.direct_gates))
+        self.groups = sum((n > 0) + (n > cell.norm_split) for n in (cell.gates, cell.direct_gates))
         exchanges = self.layer_norm + self.link_gemm + self.link_norm + layer.projected
         self.passes = 1 + exchanges + backward
 
@@ -81,7 +105,7 @@ class Plan:
         # Triton's disk cache knows a plan by its repr, which must change with the cell's source.
         sources = [getattr(function, "cache_key", "") for function in self.arithmetic]
         facts = [value for name, value in vars(self).items() if name not in ("cell", "arithmetic")]
-        text = repr((facts, cell[1:], sources, self.spins))
+        text = repr((facts, cell[2:], sources, self.spins))
         self._name = f"plan_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
 
     def __repr__(self) -> str:

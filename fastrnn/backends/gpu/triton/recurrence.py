@@ -14,7 +14,7 @@ from fastrnn.backends.gpu import recurrence as driver
 from fastrnn.backends.gpu.catalog import Kernel
 from fastrnn.backends.gpu.recurrence import Backward, Forward, Scan
 from fastrnn.backends.gpu.triton import launch
-from fastrnn.backends.gpu.triton.plan import Plan, Tiling
+from fastrnn.backends.gpu.triton.plan import Plan, Tiling, units_stand_alone
 from fastrnn.backends.gpu.triton.scan_backward import scan_backward
 from fastrnn.backends.gpu.triton.scan_forward import Mail, scan_forward
 from fastrnn.backends.gpu.triton.tile import Shared
@@ -42,6 +42,8 @@ def _plans(rule: Rule, fields: tuple[Any, ...], batch: int) -> tuple[Plan, Plan,
 
 
 def _runnable(tiling: Tiling | str, shape: Shape) -> Tiling | str:
+    if units_stand_alone(shape.layer):
+        return tiling
     if launch.INTERPRETED and isinstance(tiling, Tiling) and shape.size > tiling.units:
         return tiling._replace(stepwise=True)  # it runs programs one by one, so none may wait
     return tiling
@@ -65,10 +67,11 @@ def _run(rule: Rule, backward: bool, scan: Scan, job: Any) -> None:
     if p.layer_norm and not p.whole:
         moments = x.new_empty(states * 2 * (p.groups + 1) * p.slices, dtype=torch.float32)
     if p.stepwise:
-        carry = x.new_empty(states * (p.width + p.hidden), dtype=torch.float32)
+        carry = x.new_empty(states * (p.width + call.c_size), dtype=torch.float32)
     shared = _shared((*scan.tensors, counters, moments, carry))
     ahead, reverse = scan.weights[0], scan.weights[-1]
-    if len({ahead[2] is None, ahead[3] is None, reverse[2] is None, reverse[3] is None}) > 1:
+    mixed = len({ahead[2] is None, ahead[3] is None, reverse[2] is None, reverse[3] is None}) > 1
+    if mixed and call.cell.recurrent_gates:
         ahead, reverse = with_all_biases([ahead, reverse], scan.vector_dtype)
     kernel = scan_backward if backward else scan_forward
     job, *mail = [_backward_job(scan, job)] if backward else _forward_job(p, scan, job)
@@ -90,10 +93,10 @@ def _run(rule: Rule, backward: bool, scan: Scan, job: Any) -> None:
 
 def _forward_job(p: Plan, scan: Scan, job: Forward) -> list[Any]:
     h0, c0, new, states = job.h0, job.c0, job.h_n.new_empty, p.directions * scan.call.batch
-    if h0 is None or (c0 is None and p.cell.cell_state):
-        zeros = job.h_n.new_zeros(states * max(p.width, p.hidden))
+    if h0 is None or (c0 is None and p.cell.extra_states):
+        zeros = job.h_n.new_zeros(states * max(p.width, scan.call.c_size))
         h0 = zeros[: states * p.width].view_as(job.h_n) if h0 is None else h0
-        c0 = zeros if c0 is None and p.cell.cell_state else c0
+        c0 = zeros if c0 is None and p.cell.extra_states else c0
     mail = h0, h0, h0, h0  # a whole program touches none of them
     if not p.whole:
         link = new(states * p.hidden) if p.link_gemm or p.projected else h0
@@ -105,8 +108,8 @@ def _forward_job(p: Plan, scan: Scan, job: Forward) -> list[Any]:
 def _backward_job(scan: Scan, job: Backward) -> Any:
     call, fields, most = scan.call, list(job), 0
     rows, states = call.rows * call.directions, call.batch * call.directions
-    h, c = states * call.width, states * call.hidden * call.cell.cell_state
-    read = rows * call.width * call.is_layer, h, c, rows * call.hidden * call.cell_states
+    h, c = states * call.width, states * call.c_size
+    read = rows * call.width * call.is_layer, h, c, rows * call.c_size * call.cell_states
     for field, size in zip(job[1:5], read, strict=True):
         most = max(most, size * (field is None))
     zeros = job.saved.new_zeros(most)

@@ -14,7 +14,7 @@ from fastrnn.backends.gpu.triton import tile as tiles
 from fastrnn.backends.gpu.triton.arithmetic import when, zeros
 from fastrnn.backends.gpu.triton.exchange import hold, meet, product
 from fastrnn.backends.gpu.triton.norm import grouped, normalise_grad
-from fastrnn.backends.gpu.triton.tile import Tile, load, multiply, store, vector, where
+from fastrnn.backends.gpu.triton.tile import Tile, add, load, multiply, store, vector, where
 
 
 @triton.jit
@@ -45,12 +45,11 @@ def _affine_grad(
 def _clear(P: constexpr, tile: Tile, job: tl.tuple, row: tensor, APART: constexpr) -> None:
     """Write the results of a step that is padding for the whole tile."""
     zero = (zeros(P.sequences, P.units),)
-    gates = ()
-    for _ in tl.static_range(constexpr(P.cell.gates)):
-        gates += zero
+    gates = tiles.repeated(zero[0], P.cell.gates)
     tiles.store_step(P, tile, job.d_projected, row, tile.inside, P.hidden, gates)
     if APART:
-        tiles.store_step(P, tile, job.d_recurrent, row, tile.inside, P.hidden, gates)
+        recurrent = tiles.repeated(zero[0], P.cell.recurrent_gates)
+        tiles.store_step(P, tile, job.d_recurrent, row, tile.inside, P.hidden, recurrent)
     tiles.store_step(P, tile, job.link, row, tile.inside, P.hidden, zero)
     tiles.store_step(P, tile, job.d_new_h, row, tile.inside, P.width, zero)
 
@@ -75,31 +74,38 @@ def scan_backward(
     H: constexpr = P.hidden
     GATES: constexpr = P.cell.gates
     G: constexpr = P.gate_rows
+    R: constexpr = P.recurrent_rows
+    OTHERS: constexpr = P.cell.extra_states
     APART: constexpr = P.layer_norm or not P.cell.additive
     DIRECT: constexpr = P.direct
     LINK: constexpr = P.link
     PROJECTION: constexpr = P.projection
     tile = tiles.place(P, shared, steps, batch, group)
-    direct = hold(P, DIRECT, tile, w.w_hh, w_reverse.w_hh)
+    if R:
+        direct = hold(P, DIRECT, tile, w.w_hh, w_reverse.w_hh)
     gain_ih = vector(P, tile, w.gain_ih, w_reverse.gain_ih, GATES)
-    gain_hh = vector(P, tile, w.gain_hh, w_reverse.gain_hh, GATES)
+    gain_hh = vector(P, tile, w.gain_hh, w_reverse.gain_hh, P.cell.recurrent_gates)
+    v = vector(P, tile, w.gain_c, w_reverse.gain_c, P.cell.vectors)
+    d_v = tiles.repeated(zeros(P.sequences, P.units), P.cell.vectors)
     if P.link_gemm:
         link = hold(P, LINK, tile, w.w_hh, w_reverse.w_hh)
         link_gain = (gain_hh[GATES - 1],)
-    else:
+    elif P.link_norm:
         link_gain = vector(P, tile, w.gain_c, w_reverse.gain_c, 1)
     if P.projected:
         projection = hold(P, PROJECTION, tile, w.w_hr, w_reverse.w_hr)
-    if P.layer_norm:
-        sums = job.d_vectors + tile.state * (4 * G + 2 * H)
+    if job.d_vectors is not None:
+        sums = job.d_vectors + tile.state * P.sums.size
         if P.link_gemm:
-            link_bias_sums, link_gain_sums = sums + G + P.direct_rows, sums + 3 * G + P.direct_rows
+            link_bias_sums = sums + P.sums.b_hh + P.direct_rows
+            link_gain_sums = sums + P.sums.gain_hh + P.direct_rows
         else:
-            link_bias_sums, link_gain_sums = sums + 4 * G + H, sums + 4 * G
+            link_bias_sums, link_gain_sums = sums + P.sums.bias_c, sums + P.sums.gain_c
     mask = 1.0
     if shared.input_mask is not None:
-        mask = tiles.load_state(P, tile, shared.input_mask, P.width)
-    dh, dc = tiles.load_state(P, tile, job.d_h_n, P.width), tiles.load_state(P, tile, job.d_c_n, H)
+        mask = tiles.load_states(P, tile, shared.input_mask, P.width, 1)[0]
+    dh = tiles.load_states(P, tile, job.d_h_n, P.width, 1)[0]
+    dc = tiles.load_states(P, tile, job.d_c_n, H, OTHERS)
     dh, dc = tiles.resume(P, tile, shared, dh, dc, begin)
 
     for i in tl.range(begin, tl.minimum(end, tile.longest), num_stages=P.stages):
@@ -110,7 +116,7 @@ def scan_backward(
         saved = job.saved + own_row * P.saved.size
         keep = load(tile, saved, live, H, P.cell.keeps)
         h = load(tile, saved + P.saved.h, live, P.width, 1)[0]
-        inner = P.arithmetic.inner(keep, h)
+        inner = P.arithmetic.inner(keep, h, v)
         u = inner
         if P.link_gemm or P.link_norm:
             u = load(tile, saved + P.saved.u, live, H, 1)[0]
@@ -119,12 +125,12 @@ def scan_backward(
         if job.d_out is not None:
             grad += load(tile, job.d_out + slot * P.width, live, P.width, 1)[0]
         if job.d_cells is not None:
-            grad_c += load(tile, job.d_cells + slot * H, live, H, 1)[0]
-        old_dh, old_dc = 0.0, 0.0
+            grad_c = add(grad_c, load(tile, job.d_cells + slot * (OTHERS * H), live, H, OTHERS))
+        old_dh = 0.0
         if P.zoneout:
             of_h, of_c = tiles.old_shares(P, tile, shared, own_row, live, zoneout)
-            old_dh, old_dc = of_h * grad, of_c * grad_c
-            grad, grad_c = (1 - of_h) * grad, (1 - of_c) * grad_c
+            old_dh, old_dc = of_h * grad, multiply(of_c, grad_c)
+            grad, grad_c = (1 - of_h) * grad, tiles.mix(of_c, tiles.repeated(0.0, OTHERS), grad_c)
         if P.projected:
             left, at = where(live, (grad,)), job.d_new_h + slot * P.width
             store(tile, at, present, P.width, left)
@@ -141,41 +147,45 @@ def scan_backward(
             )
             du = normalise_grad(P, tile, shared, (d_hat,), (hat,), saved, live, P.groups)[0]
         if P.link_gemm:
-            left, at = where(live, (du,)), job.d_recurrent + slot * G + P.direct_rows
+            left, at = where(live, (du,)), job.d_recurrent + slot * R + P.direct_rows
             store(tile, at, present, H, left)
             store(tile, job.link + slot * H, present, H, where(live, (inner * mask,)))
             meet(P, tile, shared)
             du = product(P, LINK, tile, link, left, at, live)[0] * mask
-        if P.cell.cell_state:
-            du += grad_c
-        dx, dr, inner_dh, inner_dc = P.arithmetic.inner_grad(keep, h, du, part)
+        dx, dr, inner_dh, new_dc, dv = P.arithmetic.inner_grad(keep, h, v, du, grad_c, part)
+        d_v = add(d_v, where(counts, dv))
 
         if P.layer_norm:
             x_hat = load(tile, saved + P.saved.x_hat, live, H, GATES)
             r_hat = load(tile, saved + P.saved.r_hat, live, H, P.cell.direct_gates)
-            dx = _affine_grad(P, tile, sums, sums + 2 * G, counts, dx, x_hat, gain_ih)
-            dr = _affine_grad(P, tile, sums + G, sums + 3 * G, counts, dr, r_hat, gain_hh)
+            dx = _affine_grad(P, tile, sums, sums + P.sums.gain_ih, counts, dx, x_hat, gain_ih)
+            dr = _affine_grad(
+                P, tile, sums + P.sums.b_hh, sums + P.sums.gain_hh, counts, dr, r_hat, gain_hh
+            )
             grads, hats = grouped(P, dx) + grouped(P, dr), grouped(P, x_hat) + grouped(P, r_hat)
             both = normalise_grad(P, tile, shared, grads, hats, saved, live, 0)
             dx, dr = both[:GATES], both[GATES:]
         store(tile, job.d_projected + slot * G, present, H, where(live, dx))
-        at = job.d_recurrent + slot * G
+        at = job.d_recurrent + slot * R
         if APART:
             store(tile, at, present, H, where(live, dr))
         old_dh += meet(P, tile, shared)
-        through = product(P, DIRECT, tile, direct, dr, at, counts)[0]
+        if R:
+            old_dh += product(P, DIRECT, tile, direct, dr, at, counts)[0] * mask
 
-        dh = tl.where(live, old_dh + output_dh + inner_dh + through * mask, dh)
-        if P.cell.cell_state:
-            dc = tl.where(live, old_dc + inner_dc, dc)
+        if P.zoneout:
+            new_dc = add(new_dc, old_dc)
+        dh, dc = tl.where(live, old_dh + output_dh + inner_dh, dh), tiles.select(live, new_dc, dc)
         if shared.resets is not None:
             reset = tiles.reset_at(tile, shared, t, batch)
-            dh, dc = tl.where(reset, 0.0, dh), tl.where(reset, 0.0, dc)
+            dh, dc = tl.where(reset, 0.0, dh), where(~reset, dc)
 
+    if P.cell.vectors:
+        _add_to_vector(P, tile, sums + P.sums.gain_c, tile.inside, d_v)
     tiles.suspend(P, tile, shared, dh, dc, passes_left == 0)
     if (end == steps) & (passes_left == 0):
-        tiles.store_state(tile, job.d_h0, P.width, dh)
-        tiles.store_state(tile, job.d_c0, H, dc)
+        tiles.store_states(tile, job.d_h0, P.width, (dh,))
+        tiles.store_states(tile, job.d_c0, H, dc)
         if shared.offsets is None and shared.lengths is not None:
             for late in range(tile.longest, steps):
                 _clear(P, tile, job, tiles.row_at(tile, shared, late, batch), APART)

@@ -76,27 +76,33 @@ def scan_forward(
     """Run steps [begin, end), counted in each direction's own order, for groups from `group` on."""
     H: constexpr = P.hidden
     GATES: constexpr = P.cell.gates
+    RECURRENT: constexpr = P.cell.recurrent_gates
+    OTHERS: constexpr = P.cell.extra_states
     DIRECT: constexpr = P.direct
     LINK: constexpr = P.link
     PROJECTION: constexpr = P.projection
     tile = tiles.place(P, shared, steps, batch, group)
-    direct = hold(P, DIRECT, tile, w.w_hh, w_reverse.w_hh)
+    if P.recurrent_rows:
+        direct = hold(P, DIRECT, tile, w.w_hh, w_reverse.w_hh)
     b_ih = vector(P, tile, w.b_ih, w_reverse.b_ih, GATES)
-    b_hh = vector(P, tile, w.b_hh, w_reverse.b_hh, GATES)
+    b_hh = vector(P, tile, w.b_hh, w_reverse.b_hh, RECURRENT)
     gain_ih = vector(P, tile, w.gain_ih, w_reverse.gain_ih, GATES)
-    gain_hh = vector(P, tile, w.gain_hh, w_reverse.gain_hh, GATES)
+    gain_hh = vector(P, tile, w.gain_hh, w_reverse.gain_hh, RECURRENT)
+    v = vector(P, tile, w.gain_c, w_reverse.gain_c, P.cell.vectors)
     if P.link_gemm:
         link = hold(P, LINK, tile, w.w_hh, w_reverse.w_hh)
         link_gain, link_bias = gain_hh[GATES - 1], b_hh[GATES - 1]
-    else:
+    elif P.link_norm:
         link_gain = vector(P, tile, w.gain_c, w_reverse.gain_c, 1)[0]
         link_bias = vector(P, tile, w.bias_c, w_reverse.bias_c, 1)[0]
     if P.projected:
         projection = hold(P, PROJECTION, tile, w.w_hr, w_reverse.w_hr)
     mask = 1.0
     if shared.input_mask is not None:
-        mask = tiles.load_state(P, tile, shared.input_mask, P.width)
-    h, c = tiles.load_state(P, tile, job.h0, P.width), tiles.load_state(P, tile, job.c0, H)
+        mask = tiles.load_states(P, tile, shared.input_mask, P.width, 1)[0]
+    h = tiles.load_states(P, tile, job.h0, P.width, 1)[0]
+    c = tiles.load_states(P, tile, job.c0, H, OTHERS)
+    poison = tiles.repeated(tile.poison, OTHERS)
     h, c = tiles.resume(P, tile, shared, h, c, begin)
 
     for i in tl.range(begin, tl.minimum(end, tile.longest), num_stages=P.stages):
@@ -108,10 +114,12 @@ def scan_forward(
         feeds = live
         if shared.resets is not None:
             reset = tiles.reset_at(tile, shared, t, batch)
-            h, c, feeds = tl.where(reset, 0.0, h), tl.where(reset, 0.0, c), feeds & ~reset
+            h, c, feeds = tl.where(reset, 0.0, h), tiles.where(~reset, c), feeds & ~reset
 
-        source = tl.where(i == 0, mail.first, tl.where(i % 2 == 0, mail.even, mail.odd))
-        r = product(P, DIRECT, tile, direct, (h * mask,), source + tile.state * P.width, feeds)
+        r = ()
+        if P.recurrent_rows:
+            source = tl.where(i == 0, mail.first, tl.where(i % 2 == 0, mail.even, mail.odd))
+            r = product(P, DIRECT, tile, direct, (h * mask,), source + tile.state * P.width, feeds)
         if job.saved is not None:
             saved = job.saved + own_row * P.saved.size
         if P.layer_norm:
@@ -119,9 +127,8 @@ def scan_forward(
             if job.saved is not None:
                 _save_norm(P, tile, saved, live, hats, scales, P.saved.x_hat, 0)
             x, r = multiply(hats[:GATES], gain_ih), multiply(hats[GATES:], gain_hh)
-        keep = P.arithmetic.gate(add(x, b_ih), add(r, b_hh), c)
-        u = P.arithmetic.inner(keep, h)
-        new_c = u
+        keep, new_c = P.arithmetic.gate(add(x, b_ih), add(r, b_hh), h, c, v)
+        u = P.arithmetic.inner(keep, h, v)
 
         if P.link_gemm:
             u = _second_product(P, LINK, tile, shared, mail, link, u * mask, live)
@@ -140,28 +147,29 @@ def scan_forward(
 
         if P.zoneout:
             of_h, of_c = tiles.old_shares(P, tile, shared, own_row, live, zoneout)
-            new_h, new_c = of_h * h + (1 - of_h) * new_h, of_c * c + (1 - of_c) * new_c
+            new_h, new_c = of_h * h + (1 - of_h) * new_h, tiles.mix(of_c, c, new_c)
         if job.saved is not None:
             store(tile, saved, live, H, keep)
             store(tile, saved + P.saved.h, live, P.width, (h,))
-        h = tl.where(live, new_h, h)
-        if P.cell.cell_state:
-            c = tl.where(live, new_c, c)
+        h, c = tl.where(live, new_h, h), tiles.select(live, new_c, c)
         if not P.whole:
-            tiles.store_state(tile, tl.where(i % 2 == 0, mail.odd, mail.even), P.width, h * mask)
+            tiles.store_states(
+                tile, tl.where(i % 2 == 0, mail.odd, mail.even), P.width, (h * mask,)
+            )
             h += meet(P, tile, shared)
         present = tiles.present(tile, shared, live)
-        out, cells = tiles.where(live, (h, c))
+        out, cells = tl.where(live, h, 0.0), tiles.where(live, c)
         tiles.store_step(P, tile, job.out, row, present, P.width, (out + tile.poison,))
-        tiles.store_step(P, tile, job.cells, row, present, H, (cells + tile.poison,))
+        tiles.store_step(P, tile, job.cells, row, present, H, add(cells, poison))
 
     tiles.suspend(P, tile, shared, h, c, passes_left == 0)
     if (end == steps) & (passes_left == 0):
-        tiles.store_state(tile, job.h_n, P.width, h + tile.poison)
-        tiles.store_state(tile, job.c_n, H, c + tile.poison)
+        tiles.store_states(tile, job.h_n, P.width, (h + tile.poison,))
+        tiles.store_states(tile, job.c_n, H, add(c, poison))
         if shared.offsets is None and shared.lengths is not None:
-            padding = (tl.zeros_like(h) + tile.poison,)
+            padding = tl.zeros_like(h) + tile.poison
+            of_cells = tiles.repeated(padding, OTHERS)
             for late in range(tile.longest, steps):
                 late_row = tiles.row_at(tile, shared, late, batch)
-                tiles.store_step(P, tile, job.out, late_row, tile.inside, P.width, padding)
-                tiles.store_step(P, tile, job.cells, late_row, tile.inside, H, padding)
+                tiles.store_step(P, tile, job.out, late_row, tile.inside, P.width, (padding,))
+                tiles.store_step(P, tile, job.cells, late_row, tile.inside, H, of_cells)

@@ -21,7 +21,7 @@ class Shared(NamedTuple):
     zone_mask: tensor
     counters: tensor  # int64 (tiles, directions), zero: arrivals at a group's barriers
     moments: tensor  # float32 (directions, batch, 2 * (groups + 1), slices): sums for layer norm
-    carry: tensor  # float32 (directions, batch, width + hidden): the state between launches
+    carry: tensor  # float32 (directions, batch, width + c_size): the state between launches
 
 
 class Tile(NamedTuple):
@@ -95,19 +95,21 @@ def store(tile: Tile, rows: tensor, mask: tensor, SIZE: constexpr, values: tl.tu
 
 
 @triton.jit
-def load_state(P: constexpr, tile: Tile, states: tensor, SIZE: constexpr) -> tensor:
-    """Read from (directions, batch, SIZE), or from None for zeros."""
+def load_states(
+    P: constexpr, tile: Tile, states: tensor, SIZE: constexpr, BLOCKS: constexpr
+) -> tl.tuple:
+    """Read from (directions, batch, BLOCKS, SIZE), or from None for zeros."""
     if states is None:
-        value = zeros(P.sequences, P.units)
+        values = repeated(zeros(P.sequences, P.units), BLOCKS)
     else:
-        value = load(tile, states + tile.state * SIZE, tile.inside, SIZE, 1)[0]
-    return value
+        values = load(tile, states + tile.state * (BLOCKS * SIZE), tile.inside, SIZE, BLOCKS)
+    return values
 
 
 @triton.jit
-def store_state(tile: Tile, states: tensor, SIZE: constexpr, value: tensor) -> None:
+def store_states(tile: Tile, states: tensor, SIZE: constexpr, values: tl.tuple) -> None:
     if states is not None:
-        store(tile, states + tile.state * SIZE, tile.inside, SIZE, (value,))
+        store(tile, states + tile.state * (len(values) * SIZE), tile.inside, SIZE, values)
 
 
 @triton.jit
@@ -127,22 +129,27 @@ def store_step(
 
 
 @triton.jit
-def resume(P: constexpr, tile: Tile, shared: Shared, h: tensor, c: tensor, i: tensor) -> tl.tuple:
+def resume(P: constexpr, tile: Tile, shared: Shared, h: tensor, c: tl.tuple, i: tensor) -> tl.tuple:
     """Replace the first state by the one that the previous step's launch left."""
     if shared.carry is not None:
-        rows, mask = shared.carry + tile.state * (P.width + P.hidden), when(i > 0, tile.inside)
+        rows, mask = (
+            shared.carry + tile.state * (P.width + P.hidden * len(c)),
+            when(i > 0, tile.inside),
+        )
         h = tl.where(mask, load(tile, rows, mask, P.width, 1)[0], h)
-        c = tl.where(mask, load(tile, rows + P.width, mask, P.hidden, 1)[0], c)
+        c = select(mask, load(tile, rows + P.width, mask, P.hidden, len(c)), c)
     return h, c
 
 
 @triton.jit
-def suspend(P: constexpr, tile: Tile, shared: Shared, h: tensor, c: tensor, final: tensor) -> None:
+def suspend(
+    P: constexpr, tile: Tile, shared: Shared, h: tensor, c: tl.tuple, final: tensor
+) -> None:
     if shared.carry is not None:
         tl.debug_barrier()  # every thread has read the old state
-        rows = shared.carry + tile.state * (P.width + P.hidden)
+        rows = shared.carry + tile.state * (P.width + P.hidden * len(c))
         store(tile, rows, when(final, tile.inside), P.width, (h,))
-        store(tile, rows + P.width, when(final, tile.inside), P.hidden, (c,))
+        store(tile, rows + P.width, when(final, tile.inside), P.hidden, c)
 
 
 @triton.jit
@@ -174,12 +181,11 @@ def old_shares(
     zoneout: tensor,
 ) -> tl.tuple:
     """Return the shares of h and c that keep their old value. `row` counts both directions."""
-    of_h, of_c = zoneout, zoneout
+    of_h, of_c = zoneout, repeated(zoneout, P.cell.extra_states)
     if shared.zone_mask is not None:
-        rows = shared.zone_mask + row * (P.width + P.hidden * P.cell.cell_state)
+        rows = shared.zone_mask + row * (P.width + P.hidden * P.cell.extra_states)
         of_h = load(tile, rows, live, P.width, 1)[0]
-        if P.cell.cell_state:
-            of_c = load(tile, rows + P.width, live, P.hidden, 1)[0]
+        of_c = load(tile, rows + P.width, live, P.hidden, P.cell.extra_states)
     return of_h, of_c
 
 
@@ -189,6 +195,31 @@ def where(mask: tensor, values: tl.tuple) -> tl.tuple:
     for i in tl.static_range(len(values)):
         kept += (tl.where(mask, values[i], 0.0),)
     return kept
+
+
+@triton.jit
+def select(mask: tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    chosen = ()
+    for i in tl.static_range(len(a)):
+        chosen += (tl.where(mask, a[i], b[i]),)
+    return chosen
+
+
+@triton.jit
+def repeated(value: tensor, COUNT: constexpr) -> tl.tuple:
+    values = ()
+    for _ in tl.static_range(COUNT):
+        values += (value,)
+    return values
+
+
+@triton.jit
+def mix(shares: tl.tuple, a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    """Take those shares of a, and the rest of b."""
+    mixed = ()
+    for i in tl.static_range(len(a)):
+        mixed += (shares[i] * a[i] + (1 - shares[i]) * b[i],)
+    return mixed
 
 
 @triton.jit

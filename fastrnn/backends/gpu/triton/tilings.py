@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fastrnn.backends.gpu.catalog import Card
 from fastrnn.backends.gpu.triton.launch import block, cdiv
-from fastrnn.backends.gpu.triton.plan import Tiling
+from fastrnn.backends.gpu.triton.plan import Tiling, units_stand_alone
 from fastrnn.calls import Problem
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 
 TILES = [(16, 16, 2), (16, 32, 4), (32, 32, 4), (64, 32, 8)]  # sequences, units, warps
 
@@ -24,7 +24,7 @@ class Shape(NamedTuple):
     @property
     def blocks(self) -> int:
         """How many matrices of at most (size, size) a step multiplies by."""
-        return CELLS[self.layer.cell].gates + self.layer.projected
+        return CELLS[self.layer.cell].recurrent_gates + self.layer.projected
 
     @property
     def scalar(self) -> bool:
@@ -37,9 +37,15 @@ class Shape(NamedTuple):
 
 def resident(shape: Shape) -> Tiling | str:
     """One program has all the units, and all the weights in its shared memory."""
+    if units_stand_alone(shape.layer):  # then any slice of them will do
+        return Tiling(16, 16, 4, 16, hold=True, stepwise=False)
     units, cell = block(shape.size), CELLS[shape.layer.cell]
     # Tiles of 16 sequences: the products' left sides, and what backward reads a step ahead.
-    tiles = cell.keeps + 3 + (2 * cell.gates + 2) * ("layer_norm" in shape.layer.options)
+    tiles = (
+        max(cell.keeps, cell.gates)
+        + 3
+        + (cell.gates + cell.recurrent_gates + 2) * ("layer_norm" in shape.layer.options)
+    )
     needed = (shape.blocks * units + 16 * tiles) * units * shape.layer.dtype.itemsize
     if needed > shape.card.shared_bytes - 1024 or units > (32 if shape.scalar else 128):
         return "the recurrent weights do not fit in one program"

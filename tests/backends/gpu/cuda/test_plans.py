@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import BUILT_IN, CELLS
 
 pytest.importorskip("fastrnn._cuda", reason="the CUDA kernels were not built")
 
@@ -17,9 +17,9 @@ CARDS = [H100, Limits(108, 163 * 1024), Limits(20, 99 * 1024), Limits(1, 99 * 10
 
 @st.composite
 def shapes(draw):
-    cell = CELLS[draw(st.sampled_from(list(CELLS)))]
+    cell = CELLS[draw(st.sampled_from(list(BUILT_IN)))]
     hidden = draw(st.integers(1, 200) | st.integers(1, 9000))
-    projected, itemsize = cell.cell_state and draw(st.booleans()), draw(st.sampled_from([2, 4]))
+    projected, itemsize = cell.extra_states and draw(st.booleans()), draw(st.sampled_from([2, 4]))
     return Shape(
         cell,
         hidden,

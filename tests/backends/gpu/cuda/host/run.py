@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fastrnn import _torch_compat
-from fastrnn.cells import CELLS
+from fastrnn.cells.registry import CELLS
 from tests.backends.gpu.cuda import cases
 from tests.support import kernels
 
