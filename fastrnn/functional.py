@@ -108,11 +108,10 @@ def recurrent(
         flags = None if flags is None else gaps.close_resets(flags)
     # Backward must not read a buffer of the caller's where torch's would have read a copy.
     if checking and torch.is_grad_enabled():
-        if sizes is not None or not (first.w_ih.requires_grad and first.w_hh.requires_grad):
-            x, h0, c0, sizes = (
-                *([x] if gaps else arguments.private(x)),
-                *arguments.private(h0, c0, sizes),
-            )
+        learns = first.w_ih.requires_grad and (first.w_hh.requires_grad or not kind.recurrent_gates)
+        if sizes is not None or not learns:
+            h0, c0, sizes = arguments.private(h0, c0, sizes)
+            x = arguments.private(x)[0] if gaps is None else x
         elif batch_sizes is None:
             x = x.contiguous()
         if batch_sizes is not None and not torch.compiler.is_compiling():
@@ -170,7 +169,8 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
         x = x.to_dense()
     if input.dim() == 1:
         x = x.unsqueeze(0)
-    if not (weights.w_ih.requires_grad and weights.w_hh.requires_grad) and torch.is_grad_enabled():
+    learns = weights.w_ih.requires_grad and (weights.w_hh.requires_grad or not kind.recurrent_gates)
+    if not learns and torch.is_grad_enabled():
         x, h, c = arguments.private(x, h, c)  # torch saves no factor of a frozen weight
     if x.dtype != weights.w_ih.dtype or any_autocast():
         precision = Precision(x, weights.w_ih, carried(cell, x, h, c))
@@ -181,7 +181,7 @@ def recurrent_step(cell: str, input: Tensor, hx: State | None, weights: Weights)
     _, h, c, _ = ops.recurrence.run(call)
     if input.dim() == 1:
         h, c = h.squeeze(0), c.squeeze(0) if kind.extra_states else None
-    if kind.extra_states > 1:
+    if kind.extra_states > 1 and c is not None:
         return h, *arguments.apart(c, kind.extra_states)
     return (h, c) if kind.extra_states else h
 

@@ -12,7 +12,16 @@ from fastrnn import training
 if __name__ == "__main__":
     # pdoc reads a module's dictionary, which lacks the names that are imported on first use.
     vars(training).update({name: getattr(training, name) for name in training.__all__})
-    for name in ("LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"):
+    for name in (
+        "LSTM",
+        "GRU",
+        "RNN",
+        "LSTMCell",
+        "GRUCell",
+        "RNNCell",
+        "Recurrent",
+        "RecurrentCell",
+    ):
         layer = getattr(fastrnn, name)
         layer.forward = layer.forward  # it would also leave out what a private class defines
         layer.__init__.__doc__ = "The arguments are described above."

@@ -18,4 +18,4 @@ cd "$work"
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 python -m pytest -n 2 --capture=sys -k "test_cpu or test_direct" \
   tests/backends/test_recurrence.py tests/backends/test_pair_kernels.py tests/ops/test_direct.py \
-  tests/nn/test_frozen.py
+  tests/nn/test_frozen.py tests/cells/test_kernels.py tests/cells/test_operators.py

@@ -41,7 +41,8 @@ def commands(part: str, out: Path) -> dict[str, list[str]]:
         table = "--table", str(out / "table.md")
         return {"ratios": [*PYTEST, "benchmarks/test_layers.py", "--benchmark-only", *table]}
     if part == "triton":  # a process for each kernel, so that they compile side by side
-        return {
+        cells = [*PYTEST, "tests/cells/test_kernels.py", "-k", "triton and test_16_bits"]
+        return {"triton-cells": cells} | {
             f"triton-{k}": [*PYTEST, CARD_TESTS, "-k", f"triton and {k}"] for k in TRITON_KERNELS
         }
     small = [*PYTEST, CARD_TESTS, "-k", "small and not triton"]

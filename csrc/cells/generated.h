@@ -13,25 +13,25 @@ struct Lstm {
 
   template <class V>
   static FASTRNN_INLINE void gate(const V* x, const V* r, V c, V* keep) {
-    const auto t0 = x[1] + r[1];
+    const auto t0 = x[0] + r[0];
     const auto t1 = Math<V>::sigmoid(t0);
-    const auto t2 = x[0] + r[0];
+    const auto t2 = x[1] + r[1];
     const auto t3 = Math<V>::sigmoid(t2);
     const auto t4 = x[2] + r[2];
     const auto t5 = Math<V>::tanh(t4);
     const auto t6 = x[3] + r[3];
     const auto t7 = Math<V>::sigmoid(t6);
     keep[0] = t1;
-    keep[1] = c;
-    keep[2] = t3;
-    keep[3] = t5;
-    keep[4] = t7;
+    keep[1] = t3;
+    keep[2] = t5;
+    keep[3] = t7;
+    keep[4] = c;
   }
 
   template <class V>
   static FASTRNN_INLINE V inner(const V* keep, V) {
-    const auto t0 = keep[0] * keep[1];
-    const auto t1 = keep[2] * keep[3];
+    const auto t0 = keep[1] * keep[4];
+    const auto t1 = keep[0] * keep[2];
     const auto t2 = t0 + t1;
     return t2;
   }
@@ -39,7 +39,7 @@ struct Lstm {
   template <class V>
   static FASTRNN_INLINE V output(const V* keep, V u, V) {
     const auto t0 = Math<V>::tanh(u);
-    const auto t1 = keep[4] * t0;
+    const auto t1 = keep[3] * t0;
     return t1;
   }
 
@@ -47,10 +47,10 @@ struct Lstm {
   static FASTRNN_INLINE V output_grad(const V* keep, V u, V, V grad, V* dx, V&) {
     const auto t0 = Math<V>::tanh(u);
     const auto t1 = grad * t0;
-    const auto t2 = keep[4] * keep[4];
-    const auto t3 = keep[4] - t2;
+    const auto t2 = keep[3] * keep[3];
+    const auto t3 = keep[3] - t2;
     const auto t4 = t1 * t3;
-    const auto t5 = grad * keep[4];
+    const auto t5 = grad * keep[3];
     const auto t6 = t0 * t0;
     const auto t7 = (V{} + 1) - t6;
     const auto t8 = t5 * t7;
@@ -60,19 +60,19 @@ struct Lstm {
 
   template <class V>
   static FASTRNN_INLINE void inner_grad(const V* keep, V, V du, V* dx, V*, V&, V& dc) {
-    const auto t0 = du * keep[3];
-    const auto t1 = keep[2] * keep[2];
-    const auto t2 = keep[2] - t1;
+    const auto t0 = du * keep[2];
+    const auto t1 = keep[0] * keep[0];
+    const auto t2 = keep[0] - t1;
     const auto t3 = t0 * t2;
-    const auto t4 = du * keep[1];
-    const auto t5 = keep[0] * keep[0];
-    const auto t6 = keep[0] - t5;
+    const auto t4 = du * keep[4];
+    const auto t5 = keep[1] * keep[1];
+    const auto t6 = keep[1] - t5;
     const auto t7 = t4 * t6;
-    const auto t8 = du * keep[2];
-    const auto t9 = keep[3] * keep[3];
+    const auto t8 = du * keep[0];
+    const auto t9 = keep[2] * keep[2];
     const auto t10 = (V{} + 1) - t9;
     const auto t11 = t8 * t10;
-    const auto t12 = du * keep[0];
+    const auto t12 = du * keep[1];
     dx[0] = t3;
     dx[1] = t7;
     dx[2] = t11;
@@ -89,22 +89,22 @@ struct Gru {
   static FASTRNN_INLINE void gate(const V* x, const V* r, V, V* keep) {
     const auto t0 = x[0] + r[0];
     const auto t1 = Math<V>::sigmoid(t0);
-    const auto t2 = t1 * r[2];
-    const auto t3 = x[2] + t2;
-    const auto t4 = Math<V>::tanh(t3);
-    const auto t5 = x[1] + r[1];
-    const auto t6 = Math<V>::sigmoid(t5);
+    const auto t2 = x[1] + r[1];
+    const auto t3 = Math<V>::sigmoid(t2);
+    const auto t4 = t1 * r[2];
+    const auto t5 = x[2] + t4;
+    const auto t6 = Math<V>::tanh(t5);
     keep[0] = t1;
-    keep[1] = r[2];
-    keep[2] = t4;
+    keep[1] = t3;
+    keep[2] = r[2];
     keep[3] = t6;
   }
 
   template <class V>
   static FASTRNN_INLINE V inner(const V* keep, V h) {
-    const auto t0 = h - keep[2];
-    const auto t1 = keep[3] * t0;
-    const auto t2 = keep[2] + t1;
+    const auto t0 = h - keep[3];
+    const auto t1 = keep[1] * t0;
+    const auto t2 = keep[3] + t1;
     return t2;
   }
 
@@ -120,19 +120,19 @@ struct Gru {
 
   template <class V>
   static FASTRNN_INLINE void inner_grad(const V* keep, V h, V du, V* dx, V* dr, V& dh, V&) {
-    const auto t0 = du * keep[3];
+    const auto t0 = du * keep[1];
     const auto t1 = du - t0;
-    const auto t2 = keep[2] * keep[2];
+    const auto t2 = keep[3] * keep[3];
     const auto t3 = (V{} + 1) - t2;
     const auto t4 = t1 * t3;
-    const auto t5 = t4 * keep[1];
+    const auto t5 = t4 * keep[2];
     const auto t6 = keep[0] * keep[0];
     const auto t7 = keep[0] - t6;
     const auto t8 = t5 * t7;
-    const auto t9 = h - keep[2];
+    const auto t9 = h - keep[3];
     const auto t10 = du * t9;
-    const auto t11 = keep[3] * keep[3];
-    const auto t12 = keep[3] - t11;
+    const auto t11 = keep[1] * keep[1];
+    const auto t12 = keep[1] - t11;
     const auto t13 = t10 * t12;
     const auto t14 = t4 * keep[0];
     dx[0] = t8;
@@ -156,20 +156,20 @@ struct ChoGru {
     const auto t1 = Math<V>::sigmoid(t0);
     const auto t2 = x[1] + r[1];
     const auto t3 = Math<V>::sigmoid(t2);
-    keep[0] = t1;
-    keep[1] = x[2];
+    keep[0] = x[2];
+    keep[1] = t1;
     keep[2] = t3;
   }
 
   template <class V>
   static FASTRNN_INLINE V inner(const V* keep, V h) {
-    const auto t0 = keep[0] * h;
+    const auto t0 = keep[1] * h;
     return t0;
   }
 
   template <class V>
   static FASTRNN_INLINE V output(const V* keep, V u, V h) {
-    const auto t0 = keep[1] + u;
+    const auto t0 = keep[0] + u;
     const auto t1 = Math<V>::tanh(t0);
     const auto t2 = h - t1;
     const auto t3 = keep[2] * t2;
@@ -179,7 +179,7 @@ struct ChoGru {
 
   template <class V>
   static FASTRNN_INLINE V output_grad(const V* keep, V u, V h, V grad, V* dx, V& dh) {
-    const auto t0 = keep[1] + u;
+    const auto t0 = keep[0] + u;
     const auto t1 = Math<V>::tanh(t0);
     const auto t2 = h - t1;
     const auto t3 = grad * t2;
@@ -200,10 +200,10 @@ struct ChoGru {
   template <class V>
   static FASTRNN_INLINE void inner_grad(const V* keep, V h, V du, V* dx, V*, V& dh, V&) {
     const auto t0 = du * h;
-    const auto t1 = keep[0] * keep[0];
-    const auto t2 = keep[0] - t1;
+    const auto t1 = keep[1] * keep[1];
+    const auto t2 = keep[1] - t1;
     const auto t3 = t0 * t2;
-    const auto t4 = du * keep[0];
+    const auto t4 = du * keep[1];
     dx[0] = t3;
     dh += t4;
   }

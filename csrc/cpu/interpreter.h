@@ -46,11 +46,15 @@ class Interpreter {
     for (Index i = units.begin; i < units.end; i += kStrip) {
       const Index size = min(kStrip, units.end - i);
       prefetch(at(row.next_keep, i), row.hidden, size);
+      if (row.next_out) fetch(row.next_out + i, size);
       const T* banks[kBanks] = {strips,       row.x + i,      at(row.r, i), at(row.h, i),
                                 at(row.c, i), at(vectors, i), row.keep + i};
       run(kForward, banks, size);
-      copy<T>(row.new_h + i, strips, {0, size});
-      if (row.also_new_h) copy<T>(row.also_new_h + i, strips, {0, size});
+      T *to = row.new_h + i, *also = (row.also_new_h ? row.also_new_h : row.new_h) + i;
+      for_vectors<T>({0, size}, [=, h = strips](Index n, auto lanes) FASTRNN_LAMBDA {
+        const V value = lanes.load(h + n);
+        lanes.store(to + n, value), lanes.store(also + n, value);
+      });
       for (Index k = 1; k < states; ++k) {
         T* c = row.c + (k - 1) * c_stride + i;
         const T* fresh = strip(k);

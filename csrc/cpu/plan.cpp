@@ -35,7 +35,8 @@ double cycles(const Recurrence& job, const Workload& work, Index slices, Index m
   double step = std::max(rows * columns * depth / multiplies, reading) +
                 rows * columns * (others / multiplies + kGateVector / work.lanes);
   if (members > 1) {
-    const double shared = work.backward ? work.recurrent_gates * job.hidden : job.width;
+    const double shared =
+        work.backward ? std::max(work.gates, work.recurrent_gates) * job.hidden : job.width;
     step += work.barriers * (kBarrier + kBarrierPerMember * members) +
             rows * shared * job.value_bytes / kOtherCoreRate;
   }

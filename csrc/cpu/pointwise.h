@@ -39,7 +39,7 @@ struct ForwardRow {
   const T *x, *r;
   const T* h;  // null if the cell's h is projected, in which case it does not look at it
   T *c, *keep, *u;
-  const T* next_keep;  // the row that comes next, to prefetch
+  const T *next_keep, *next_out;  // of a row that comes soon, to prefetch
   Zone<T> c_zone;
   T *new_h, *also_new_h;  // the second may be null
 };

@@ -95,8 +95,9 @@ class BackwardWorker : public GradientWorker<T> {
     if (linked) cross_link(t, count, first);
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
       BackwardRow<T> row = view(t, i, first);
-      row.next_keep = W::next_saved_row(job.saved, step, -1, i, count);
-      if (i + 1 < count) row.next_d_out = d_out(t, i + 1);
+      W::look_ahead(step, -1, i, count, [&](Index later, Index j) FASTRNN_LAMBDA {
+        row.next_keep = W::saved_row(job.saved, later, j), row.next_d_out = d_out(later, j);
+      });
       if (W::gemm_link && job.input_mask) W::apply_mask(du[i], du[i], i, columns);
       cell.program ? W::interpreter.grad(row, columns) : cell.grad(row, columns);
       if (W::gemm_link && job.input_mask) W::apply_mask(row.inner, row.inner, i, columns);

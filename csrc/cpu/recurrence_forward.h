@@ -183,7 +183,12 @@ class ForwardWorker : Worker<T> {
 
     each_row(count, units, hidden, [&](Index i, Range columns) FASTRNN_LAMBDA {
       ForwardRow<T> row = view(t, i, x);
-      row.next_keep = W::next_saved_row(job.saved, step, 1, i, count);
+      if (job.saved) {
+        W::look_ahead(step, 1, i, count, [&](Index later, Index j) FASTRNN_LAMBDA {
+          row.next_keep = W::saved_row(job.saved, later, j);
+          row.next_out = projected ? nullptr : W::result(job.out, later, j, width);
+        });
+      }
       if (job.saved && !projected) copy<T>(row.keep + job.layout.h, h[i], columns);
       if (norm) normalise_gates(t, i, x[i]);
       cell.program ? W::interpreter.step(row, columns) : cell.open(row, columns);
@@ -207,9 +212,9 @@ class ForwardWorker : Worker<T> {
     T* keep = job.saved ? W::saved_row(job.saved, t, i) : keeps[i];
     T* to = projected ? u[i] : mixes_h ? new_h[i] : h[i];
     T* out = mixes_h || !job.out ? nullptr : W::result(job.out, t, i, width);
-    return {hidden, gate_stride, x[i], r_gates[i], projected ? nullptr : h[i],
-            c[i],   keep,        u[i], nullptr,    W::zone(t, i, width),
-            to,     out};
+    return {hidden, gate_stride, x[i],    r_gates[i], projected ? nullptr : h[i], c[i],
+            keep,   u[i],        nullptr, nullptr,    W::zone(t, i, width),       to,
+            out};
   }
 
   // Resets the state, and makes the recurrent input of it. A projected h is saved here.

@@ -45,6 +45,7 @@ struct Layer {
 template <class T>
 class Worker : public Layer<T> {
  protected:
+  static constexpr Index kAhead = 512;
   using Layer<T>::job, Layer<T>::plan, Layer<T>::schedule, Layer<T>::hidden, Layer<T>::width;
 
   Worker(const Layer<T>& layer, Index index)
@@ -59,6 +60,7 @@ class Worker : public Layer<T> {
   const Index member, slice, direction;
   const Weights& weights;
   const Range units, outputs;
+  const Index rows_ahead = 1 + kAhead / max(job.layout.size, 1);
   Interpreter<T> interpreter;
   Barrier* barrier = nullptr;
   uint32_t arrivals = 0;
@@ -185,11 +187,15 @@ class Worker : public Layer<T> {
     return offset(saved, (direction * job.rows + index) * job.layout.size);
   }
 
-  // The row that is visited after row i of `count`, if steps go by `stride`.
-  T* next_saved_row(const void* saved, Index step, Index stride, Index i, Index count) const {
-    if (i + 1 < count) return saved_row(saved, time(step), i + 1);
-    step += stride;
-    return step >= 0 && step < steps ? saved_row(saved, time(step), 0) : nullptr;
+  // Calls visit(t, i) for a row that comes soon after row i of `count`, if steps go by `stride`.
+  // Short rows are done sooner than memory answers, so it is then further on.
+  template <class Visit>
+  FASTRNN_INLINE void look_ahead(Index step, Index stride, Index i, Index count,
+                                 Visit visit) const {
+    i += min(rows_ahead, count);
+    if (i < count) return visit(time(step), i);
+    step += stride, i -= count;
+    if (step >= 0 && step < steps && time(step) < length[i]) visit(time(step), i);
   }
 
   bool is_reset(Index t, Index i) const {

@@ -44,7 +44,7 @@ def _assembled(key: str) -> np.ndarray:
     ]
     nodes = ordered(n for results in sections for n in results.values())
     constants = [n for n in nodes if n.op == "constant"]
-    places = {n: _input_place(*n.value, states) for n in nodes if n.op == "input"}
+    places = {n: _input_place(states, *n.value) for n in nodes if n.op == "input"}
     places |= {n: (STRIPS, 2 * states + i) for i, n in enumerate(constants)}
     codes, words, bounds = load("cpu").operations, list[int](), [0]
     strips = first = 2 * states + len(constants)
@@ -67,7 +67,7 @@ def _to(bank: int, values: Sequence[Node]) -> dict[Place, Node]:
     return {(bank, i): value for i, value in enumerate(values)}
 
 
-def _input_place(name: str, index: int, states: int) -> Place:
+def _input_place(states: int, name: str, index: int) -> Place:
     if name == "s":
         return (C, index - 1) if index else (H, 0)
     if name == "d":

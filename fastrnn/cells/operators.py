@@ -79,6 +79,13 @@ def _full(place: int) -> Callable[..., Node]:
     return lambda *args, **_: args[place]
 
 
+_LOGIC: dict[str, Callable[..., Node]] = {
+    "not": lambda a: equal(a, 0),
+    "and": lambda a, b: truth(a) * truth(b),
+    "or": lambda a, b: maximum(truth(a), truth(b)),
+    "xor": lambda a, b: abs_(truth(a) - truth(b)),
+}
+
 # Numbers arrive as constants. An entry raises NotImplementedError for a form that it lacks.
 OPERATORS: dict[str, Callable[..., Node]] = {
     **{
@@ -114,12 +121,7 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     **{
         f"{kind}_{name}": function
         for kind in ("logical", "bitwise")
-        for name, function in {
-            "not": lambda a: equal(a, 0),
-            "and": lambda a, b: truth(a) * truth(b),
-            "or": lambda a, b: maximum(truth(a), truth(b)),
-            "xor": lambda a, b: abs_(truth(a) - truth(b)),
-        }.items()
+        for name, function in _LOGIC.items()
     },
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "clamp": _clamp,

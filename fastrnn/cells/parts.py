@@ -76,4 +76,10 @@ def _least_to_save(needed: Sequence[Node], passing: Nodes, late: Nodes) -> Nodes
         if n in wanted:
             flow.add_edge(n, "sink")
     _, (near, far) = networkx.minimum_cut(flow, "source", "sink")
-    return tuple(n for n in nodes if (n, "in") in near and n in far)
+    keep = (n for n in nodes if (n, "in") in near and n in far)
+    return tuple(sorted(keep, key=lambda n: _last_read(n, passing)))
+
+
+def _last_read(value: Node, passing: Nodes) -> int:
+    """Values are saved in the order of their gates, which a GPU has the fewest registers for."""
+    return max(passing.index(n) for n in ordered([value]) if n in passing)

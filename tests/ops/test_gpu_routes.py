@@ -407,7 +407,7 @@ def test_a_cell_that_torch_lacks_never_goes_to_torchs_route(pretend):
     ("name", "dtype"), [("slstm", torch.float32), ("indrnn", torch.float16), ("ligru", torch.half)]
 )
 def test_a_users_cell_is_checked_and_then_runs_on_triton(pretend, name, dtype):
-    card = pretend(triton="interpret", batches=(2,))
+    card = pretend(cuda="host", triton="interpret", batches=(2,))
     layer = fastrnn.Recurrent(getattr(fastrnn.cells, name), INPUT, 6, dtype=dtype)
     check(layer, (sample("RNN"),), "triton")
     assert card.children == 1

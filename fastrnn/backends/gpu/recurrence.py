@@ -265,7 +265,7 @@ def _joint(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 
 def _vector_grads(call: Recurrence, job: Backward, grads: list[list[Any]]) -> None:
-    targets, sources, sums = [], [], list[Tensor]()
+    targets, sources, sums = list[Tensor](), list[Tensor](), list[Tensor]()
     for d, own in enumerate(grads):
         for i, target in enumerate(own[2:4] + own[5:]):  # as d_vectors orders them
             if target is None:

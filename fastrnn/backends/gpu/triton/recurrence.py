@@ -78,6 +78,8 @@ def _run(rule: Rule, backward: bool, scan: Scan, job: Any) -> None:
     sizes = call.steps, call.batch, call.rows
     args = p, job, shared, *mail, ahead, reverse, float(call.zoneout), *sizes
     run = partial(launch.launch, kernel, num_warps=p.warps, num_stages=1 if p.hold else 3)
+    if p.cooperative and not torch.version.hip:  # or ptxas spills, to make room for more programs
+        run = partial(run, maxnreg=255)
     index = x.get_device()
     if p.stepwise:
         for step in range(call.steps):

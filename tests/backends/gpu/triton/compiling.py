@@ -14,6 +14,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from fastrnn import cell, cells
 from fastrnn.backends.gpu.triton import KERNELS, launch
 from fastrnn.calls import AllPairs, Manhattan, Pooling, Recurrence
 from tests.support import kernels, sass
@@ -27,6 +28,12 @@ def layer(hidden, batch, dtype=torch.float16, **options):
     return RecurrenceCase(steps=2, batch=batch, hidden=hidden, directions=2, **options), dtype
 
 
+@cell(gates=1, recurrent_gates=0, states=3, vectors=1)
+def every_operator(x, r, state, v):
+    a = x[0].erf().floor() + x[0].abs().sqrt().log().exp() / state[1].maximum(v[0]).minimum(x[0])
+    return torch.where((a == 0) | (a < -torch.inf), 0.5, -a), torch.ones_like(a), v[0] * 1e60
+
+
 SHAPES = {
     "bsla": layer(768, 128, state=False),
     "bsla-float32": layer(768, 128, torch.float32, form="packed"),
@@ -37,6 +44,10 @@ SHAPES = {
     "lstm-options": layer(40, 8, proj=24, cell_states=True, **OPTIONS),
     "cho-options": layer(24, 8, torch.bfloat16, cell="cho_gru", **OPTIONS),
     "relu": layer(20, 8, cell="rnn_relu", bias=False),
+    "slstm": layer(64, 16, cell=cells.slstm.program(), form="lengths"),
+    "peephole": layer(256, 32, torch.float32, cell=cells.peephole_lstm.program()),
+    "indrnn": layer(256, 32, torch.bfloat16, cell=cells.indrnn.program(), form="packed"),
+    "every-operator": layer(20, 8, cell=every_operator.program(), **OPTIONS),
     "pooling": (PairCase(dim=1536, units=200), torch.float16),
     "all_pairs": (PairCase(dim=768), torch.float32),
     "manhattan": (PairCase(dim=1536), torch.bfloat16),

@@ -13,7 +13,14 @@ triton = pytest.importorskip("triton")
 
 EVERYWHERE = ["dprnn:resident", "pooling:tiled", "manhattan:tiled", "all_pairs:tiled"]
 JOBS = {
-    80: [*EVERYWHERE, "bsla:streamed", "denoise:held", "lstm-options:resident", "relu:stepwise"],
+    80: [
+        *EVERYWHERE,
+        "bsla:streamed",
+        "denoise:held",
+        "lstm-options:resident",
+        "relu:stepwise",
+        "every-operator:stepwise",
+    ],
     90: [
         *EVERYWHERE,
         "sla:held",
@@ -21,6 +28,7 @@ JOBS = {
         "bsla:wide",
         "bike:resident",
         "cho-options:held",
+        *("slstm:resident", "peephole:streamed", "indrnn:resident"),
     ],
 }
 

@@ -31,6 +31,7 @@ HARD_CASES = [
     RecurrenceCase(form="lengths", layer_norm=True, proj=17, cell_states=True, **OPTIONS),
     RecurrenceCase(cell="cho_gru", form="packed", layer_norm=True, **OPTIONS),
     RecurrenceCase(cell="gru", form="lengths", batch=18, state=False, **OPTIONS),
+    RecurrenceCase(fastrnn.cells.peephole_lstm.program(), form="packed", proj=17, **OPTIONS),
 ]
 
 
@@ -97,14 +98,14 @@ def test_the_largest_tiles(rule):
         check_recurrence(RecurrenceCase("gru", steps=2, batch=35, hidden=67), "triton")
 
 
-@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell)
+@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell[:12])
 def test_split_units(case, device):
     with only(split(hold=False)):
         check_recurrence(case, "triton", device)
 
 
 @interpreted
-@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell)
+@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell[:12])
 def test_barriers_between_concurrent_programs(case, concurrent_programs, monkeypatch):
     # Four processors take two groups at a time, so the larger batch needs two waves.
     monkeypatch.setattr(launch, "INTERPRETER", launch.INTERPRETER._replace(processors=4))
@@ -156,7 +157,7 @@ def test_pooling_and_head_over_several_tiles(device):
     kernels.check_manhattan(PairCase(batch=2, dim=2100, ragged=False), "triton", device)
 
 
-@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell)
+@pytest.mark.parametrize("case", HARD_CASES, ids=lambda case: case.cell[:12])
 def test_gemms_on_the_real_rows_only(case, device):
     case = replace(case, form="lengths", steps=4, batch=6, input_size=driver.GATHER_WIDTH)
     assert driver.Scan(Recurrence.of(*kernels.recurrence_arguments(case))).real is not None
