@@ -15,7 +15,8 @@ from fastrnn.nn.convert import convert, revert
 from fastrnn.nn.custom import Recurrent, RecurrentCell
 from fastrnn.nn.enable import disable, enable
 from fastrnn.nn.explain import explain
-from fastrnn.nn.frozen import FrozenCell, FrozenLayer, freeze
+from fastrnn.nn.freezing import freeze
+from fastrnn.nn.frozen import FrozenCell, FrozenLayer
 from fastrnn.nn.manhattan import ManhattanHead
 from fastrnn.nn.pooling import AttentionPooling
 from fastrnn.nn.recurrent import GRU, LSTM, RNN

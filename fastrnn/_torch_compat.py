@@ -13,7 +13,7 @@ import torch
 from torch import _C, nn
 from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 __all__ = ["is_fake", "tree_leaves", "tree_map_only"]  # none has a public counterpart
@@ -62,6 +62,9 @@ def constant_when_compiled(function: Any) -> Any:
 def tf32_allowed(switch: str) -> bool:
     """For "rnn" or "matmul". The public switches raise once their two spellings have been mixed."""
     return _C._get_fp32_precision_getter("cuda", switch) == "tf32"
+
+
+without_dispatch_modes = _disable_current_modes
 
 
 class QuietDispatchMode(TorchDispatchMode):
@@ -163,9 +166,10 @@ def attributes(module: nn.Module, names: tuple[str, ...]) -> list[Any]:
 buffers = attrgetter("_buffers")  # several times as fast as an attribute
 
 
-def drop_parameters(module: nn.Module) -> None:
-    """Let go of every reference that a recurrent module has to its own."""
-    module._parameters.clear()
+def drop_parameters(module: nn.Module, chosen: Callable[[str], object]) -> None:
+    """Let go of every reference that a recurrent module has to these. A shallow copy keeps them."""
+    module._parameters = {name: p for name, p in module._parameters.items() if not chosen(name)}
+    module._buffers = dict(module._buffers)
     for name in ("_flat_weights", "_flat_weight_refs", "_flat_weights_names", "_all_weights"):
         vars(module).pop(name, None)
 

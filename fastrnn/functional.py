@@ -120,6 +120,8 @@ def recurrent(
     if recurrent_dropout or weight_dropout or zoneout:
         rates = recurrent_dropout, weight_dropout, zoneout
         recurrent_dropout, weight_dropout, zoneout = map(arguments.rate, RATES, rates)
+        if (recurrent_dropout or weight_dropout) and not kind.recurrent_gates:
+            raise ValueError(f"the cell {kind.name} has no W_hh for a dropout to act on")
 
     sequence = x, h0, c0, batch, sizes, batch_sizes, flags, bool(cell_states), float(zoneout)
     mode: tuple[Any, ...] = (training is None,)

@@ -47,6 +47,15 @@ struct Activations {
     return less_one / (less_one + 2);
   }
 
+  static FASTRNN_INLINE V clamp(V x, V low, V high) {
+#if defined(__x86_64__) && (FASTRNN_VECTOR_BYTES < 64 || defined(__AVX512F__))
+    // GCC makes single min and max instructions of these only if it cannot see the bounds.
+    asm("" : "+v"(low), "+v"(high));
+#endif
+    x = low > x ? low : x;
+    return high < x ? high : x;
+  }
+
  protected:
   static constexpr T kInverseFactorials[] = {1.0,
                                              1.0,
@@ -62,15 +71,6 @@ struct Activations {
                                              1.0 / 39916800,
                                              1.0 / 479001600,
                                              1.0 / 6227020800};
-
-  static FASTRNN_INLINE V clamp(V x, V low, V high) {
-#if defined(__x86_64__) && (FASTRNN_VECTOR_BYTES < 64 || defined(__AVX512F__))
-    // GCC makes single min and max instructions of these only if it cannot see the bounds.
-    asm("" : "+v"(low), "+v"(high));
-#endif
-    x = low > x ? low : x;
-    return high < x ? high : x;
-  }
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 // fastrnn/calls/frozen.py writes them. A row of A is encoded once, by `encode`, to meet them.
 #pragma once
 
+#include "cpu/activations.h"
 #include "cpu/arena.h"
 #include "cpu/bfloat16.h"
 
@@ -124,10 +125,16 @@ struct Bytes : Plain<float, true> {
   }
 
   // Each row has a range of its own, so that its result depends on no other.
-  static void encode(const float* from, Index size, float* to) {
-    Vector<float> low = splat(from[0]), high = low, poison{};
+  // An infinite value saturates the gates, as it would in float32, and NaN spreads.
+  static void encode(const float* from, const float* factors, Index size, float* to) {
+    const auto read = [=](Index i, auto lanes) FASTRNN_LAMBDA {
+      if (!factors) return lanes.load(from + i);
+      const Vector<float> value = lanes.load(from + i) * lanes.load(factors + i);
+      return Activations<float>::clamp(value, splat(-1e25f), splat(1e25f));
+    };
+    Vector<float> low = splat(read(0, Part<float>{1})[0]), high = low, poison{};
     for_vectors<float>({0, size}, [&](Index i, auto lanes) FASTRNN_LAMBDA {
-      const Vector<float> loaded = lanes.load(from + i);
+      const Vector<float> loaded = read(i, lanes);
       const Vector<float> value = lanes.only(splat(1.f)) > 0 ? loaded : low;
       low = value < low ? value : low, high = value > high ? value : high, poison += loaded * 0;
     });
@@ -136,7 +143,7 @@ struct Bytes : Plain<float, true> {
     to[-1] = range / 255, to[-2] = least + kZero * to[-1] + sum<float>(poison);
     for_vectors<float>({0, size}, [=](Index i, auto lanes) FASTRNN_LAMBDA {
       // Adding 2^23 rounds, and leaves the integer in the low bits.
-      const Words rounded = (Words)((lanes.load(from + i) - least) * factor + 0x1p23f) - kZero;
+      const Words rounded = (Words)((read(i, lanes) - least) * factor + 0x1p23f) - kZero;
       const auto bytes = low_parts<uint8_t>(rounded);
       std::memcpy(reinterpret_cast<char*>(to) + i, &bytes, sizeof bytes);
     });
@@ -193,15 +200,16 @@ struct Storage {
     return format > kFrozenFloat ? depth / 2 + 3 * kFrozenPanel : 0;
   }
 
-  Rows<const float> encode(Rows<const float> a, Index rows, Index depth, Rows<float> room) const {
+  Rows<const float> encode(Rows<const float> a, Index rows, Index depth, Rows<float> room,
+                           const float* factors) const {
     if (format <= kFrozenFloat) return a;
     const Rows<float> to = room.from(0, kFrozenPanel);
     for (Index i = 0; i < rows; ++i) {
       if (format == kFrozenBfloat) {
         round_to_pairs(a[i], depth, to[i]);
       } else {
-        native ? Bytes<kHasDotProducts>::encode(a[i], depth, to[i])
-               : Bytes<false>::encode(a[i], depth, to[i]);
+        native ? Bytes<kHasDotProducts>::encode(a[i], factors, depth, to[i])
+               : Bytes<false>::encode(a[i], factors, depth, to[i]);
       }
     }
     return to;

@@ -140,8 +140,9 @@ class ForwardWorker : Worker<T> {
     return room;
   }
 
-  Rows<const T> encode(Rows<const T> in, Index rows, Index depth) const {
-    if constexpr (sizeof(T) == 4) return storage.encode(in, rows, depth, encoded);
+  Rows<const T> encode(Rows<const T> in, Index rows, Index depth,
+                       [[maybe_unused]] const T* factors = nullptr) const {
+    if constexpr (sizeof(T) == 4) return storage.encode(in, rows, depth, encoded, factors);
     return in;
   }
 
@@ -165,8 +166,11 @@ class ForwardWorker : Worker<T> {
       for (Index i = 0; i < count; ++i) x_rows[tokens++] = W::at(job.x, W::time(step), i);
     }
     sync_if_rows_are_owned();
-    multiply_blocks(ih, tokens, tokens, encode({nullptr, 0, x_rows}, tokens, job.input), b_ih,
-                    x_gates);
+    const T* factors = job.format == kFrozenInt8
+                           ? offset(weights.w_ih, -round_up(job.input, kFrozenPanel))
+                           : nullptr;
+    const Rows<const T> x = encode({nullptr, 0, x_rows}, tokens, job.input, factors);
+    multiply_blocks(ih, tokens, tokens, x, b_ih, x_gates);
     return step;
   }
 

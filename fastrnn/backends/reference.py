@@ -82,7 +82,13 @@ def _normalise(value: Tensor) -> Tensor:
 
 
 def _step(
-    call: Recurrence, w: Weights, x: Tensor, h: Tensor, c: Tensor, mask: Tensor | None
+    call: Recurrence,
+    w: Weights,
+    x: Tensor,
+    h: Tensor,
+    c: Tensor,
+    mask: Tensor | None,
+    real: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     cell, hidden = call.cell, call.hidden
 
@@ -103,7 +109,12 @@ def _step(
     )
     state = h, *(c.split(hidden, -1) if cell.extra_states else ())
     v = w.gain_c.split(hidden) if cell.vectors and w.gain_c is not None else ()
-    h, *others = cell.step(x.split(hidden, -1), r, state, v, link)
+    given: Any = x.split(hidden, -1), r, state, v
+    if cell.traced and real is not None:  # whose derivative may be infinite on the padding
+        given = [[t.where(real, 0) for t in group] for group in given]
+    h, *others = cell.step(*given, link)
+    if cell.traced and real is not None:
+        h = h.where(real, 0)
     if others:
         c = others[0] if len(others) == 1 else torch.cat(others, -1)
     return h if w.w_hr is None else F.linear(h, w.w_hr), c
@@ -151,15 +162,15 @@ def _direction(call: Recurrence, grid: _Grid, x: Tensor, reverse: int) -> list[T
     for t in range(call.steps)[:: -1 if reverse else 1]:
         if resets is not None and t + reverse < call.steps:
             h, c = (s.masked_fill(resets[t + reverse], 0) for s in (h, c))
-        new_h, new_c = _step(call, w, projected[t], h, c, mask)
+        real = None if grid.real is None else grid.real[t].unsqueeze(1)
+        new_h, new_c = _step(call, w, projected[t], h, c, mask, real)
         if zones is not None or call.zoneout:
             old = call.zoneout if zones is None else zones[t, :, : call.width]
             new_h = old * h + (1 - old) * new_h
             if call.cell.extra_states:
                 old = call.zoneout if zones is None else zones[t, :, call.width :]
                 new_c = old * c + (1 - old) * new_c
-        if grid.real is not None:
-            real = grid.real[t].unsqueeze(1)
+        if real is not None:
             new_h, new_c = new_h.where(real, h), new_c.where(real, c)
         h, c = new_h, new_c
         hs.append(h)

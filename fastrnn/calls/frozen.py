@@ -2,6 +2,7 @@
 
 A layer is one int32 tensor: a line with a header, and then each layer's and direction's `Weights`
 in order, each starting on a line. Vectors are float32. csrc/cpu/formats.h describes the matrices.
+In int8, the lines before each W_ih hold a factor for each input.
 """
 
 import struct
@@ -32,11 +33,13 @@ class Layout(NamedTuple):
     shapes: tuple[tuple[int, ...] | None, ...]  # of all the Weights, one after another
     offsets: tuple[int, ...]  # in words; -1 for what is absent
     size: int
+    layers: int  # 0 for a cell
+    directions: int
 
     def header(self) -> Tensor:
         """What a stored tensor must start with to be this layer's."""
         first = [n for shape in self.shapes[:2] for n in shape or ()]
-        fields = [VERSION, FORMATS[self.dtype], len(self.shapes) // SLOTS, *first]
+        fields = [VERSION, FORMATS[self.dtype], self.layers, self.directions, *first]
         key = self.cell.encode()  # a user's cell is known by its program's digest
         name = struct.unpack(
             "<4i", key.ljust(16, b"\0") if len(key) <= 16 else sha256(key).digest()[:16]
@@ -52,7 +55,9 @@ class FrozenWeights(Weights):
     format: int
 
 
-def pack(cell: str, weights: Iterable[Weights], dtype: torch.dtype) -> tuple[Layout, Tensor]:
+def pack(
+    cell: str, weights: Iterable[Weights], dtype: torch.dtype, layers: int, directions: int
+) -> tuple[Layout, Tensor]:
     shapes, offsets, size = list[tuple[int, ...] | None](), list[int](), LINE
     parts, blocks = [], {"w_ih": CELLS[cell].gates, "w_hh": CELLS[cell].recurrent_gates}
     for own in weights:
@@ -61,15 +66,20 @@ def pack(cell: str, weights: Iterable[Weights], dtype: torch.dtype) -> tuple[Lay
             offsets.append(size if tensor is not None and len(tensor) else -1)
             if tensor is not None and len(tensor):
                 values = tensor.detach().float().resolve_neg()
+                if slot == "w_ih" and dtype == torch.int8:
+                    factors = _input_factors(values)
+                    parts.append(F.pad(factors.view(torch.int32), (0, -len(factors) % LINE)))
+                    offsets[-1] = size = size + len(parts[-1])
+                    values = values / factors
                 if values.dim() == 2:
                     values = _panels(values, blocks.get(slot, 1), dtype)
                 parts.append(F.pad(values.contiguous().view(torch.int32), (0, -len(values) % LINE)))
                 size += len(parts[-1])
-    layout = Layout(cell, dtype, tuple(shapes), tuple(offsets), size)
+    layout = Layout(cell, dtype, tuple(shapes), tuple(offsets), size, layers, directions)
     return layout, torch.cat([layout.header(), *parts])
 
 
-def stand_ins(layout: Layout, words: Tensor, directions: int) -> Sequence[Sequence[Weights]]:
+def stand_ins(layout: Layout, words: Tensor) -> Sequence[Sequence[Weights]]:
     """Return a stack's weights, by layer and then by direction."""
     if (words.dtype, words.shape, words.is_cpu) != (torch.int32, (layout.size,), True):
         raise RuntimeError("a frozen layer runs on the CPU alone, on the tensor that it was given")
@@ -80,7 +90,18 @@ def stand_ins(layout: Layout, words: Tensor, directions: int) -> Sequence[Sequen
         own.words, own.format = words, FORMATS[layout.dtype]
         own.addresses = [0 if offset < 0 else words.data_ptr() + 4 * offset for offset in offsets]
         found.append(own)
+    directions = layout.directions
     return [found[i : i + directions] for i in range(0, len(found), directions)]
+
+
+def _input_factors(w_ih: Tensor) -> Tensor:
+    """All features of a step share a range, and a trained column tells its feature's size.
+
+    So one whose weights are far from the usual is scaled towards the others.
+    """
+    sizes = w_ih.double().norm(dim=0)
+    ratios = (sizes / sizes[sizes > 0].median()).nan_to_num(1).clamp(1e-12, 1e12)
+    return (ratios / ratios.clamp(0.5, 2)).float()
 
 
 def _panels(matrix: Tensor, gates: int, dtype: torch.dtype) -> Tensor:

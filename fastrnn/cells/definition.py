@@ -1,6 +1,7 @@
 """The form in which users write a cell."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +29,12 @@ class Definition:
     def __repr__(self) -> str:
         return f"<cell {self.name}>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """As a decorator, it has taken its function's name."""
+        if getattr(sys.modules.get(self.__module__), self.name, None) is self:
+            return self.name
+        return Definition, (self.step, self.sizes, self.init)
+
     def program(self) -> str:
         """Trace the step, and return the text that layers keep of it."""
         return trace(self.step, self.name, self.sizes).text()
@@ -50,8 +57,8 @@ def cell(
         recurrent_gates: how many blocks of `W_hh h + b_hh` are in `r`; `gates` by default.
         states: how many tensors are in `state`. The first is h, the output.
         vectors: how many learned values for each unit are in `v`.
-        init: changes a direction's fresh parameters in place. It gets them by their names without
-            suffix, with the first dimension split by gate: `p["bias_ih"][1]` is the second gate's.
+        init: changes or replaces a direction's fresh parameters. It gets them by name, without
+            suffix and split by gate: `parameters["bias_ih"][1]` is the second gate's.
     """
     sizes = Sizes(gates, gates if recurrent_gates is None else recurrent_gates, states, vectors)
     sizes.check()

@@ -42,6 +42,7 @@ _RULES: dict[str, Callable[..., Sequence[Node]]] = {
     "softplus": lambda g, y, x: [g * sigmoid(x)],
     "sin": lambda g, y, x: [g * cos(x)],
     "cos": lambda g, y, x: [-(g * sin(x))],
+    "atan": lambda g, y, x: [g / (1 + x * x)],
     "erf": lambda g, y, x: [g * (2 / math.sqrt(math.pi) * exp(-(x * x)))],
     "sigmoid": lambda g, y, x: [g * (y - y * y)],
     "tanh": lambda g, y, x: [g * (1 - y * y)],
@@ -78,6 +79,14 @@ def _expm1(x: Node) -> Node:
     return where(x < 1, 2 * half / (1 - half), exp(x) - 1)
 
 
+def _atan(x: Node) -> Node:
+    z = where(abs_(x) > 1, -1 / x, x)
+    y = z / (1 + 0.28 * z * z)
+    for _ in range(2):  # each adds the tangent of its error, which cubes that
+        y = y + (z * cos(y) - sin(y)) / (cos(y) + z * sin(y))
+    return y + ((x > 1) - (x < -1)) * (math.pi / 2)
+
+
 def _power(a: Node, b: Node) -> Node:
     size = where(equal(abs_(a), 1), 1, exp(b * log(abs_(a))))
     signed = where(equal(floor(b * 0.5), b * 0.5), size, -size)
@@ -89,6 +98,7 @@ _COMPOSITES: dict[str, Callable[..., Node]] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "softplus": lambda x: maximum(x, 0) + _log1p(exp(-abs_(x))),
+    "atan": _atan,
     "pow": _power,
 }
 

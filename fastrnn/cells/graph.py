@@ -17,7 +17,7 @@ PRIMITIVES = {
     "where": 3,
 }
 # These have a derivative of their own, and then become primitives.
-OPERATIONS = PRIMITIVES | {"detach": 1, "log1p": 1, "expm1": 1, "softplus": 1, "pow": 2}
+OPERATIONS = PRIMITIVES | {"detach": 1, "log1p": 1, "expm1": 1, "softplus": 1, "atan": 1, "pow": 2}
 
 _FOLDED: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("neg", "abs", "add", "sub", "mul")},

@@ -10,9 +10,8 @@ from fastrnn.cells.definition import Tensors, cell
 
 
 def _start_slstm(parameters: dict[str, Tensor]) -> None:
-    if "bias_ih" in parameters:  # the forget gates start open
-        forget = parameters["bias_ih"][1]
-        forget.copy_(torch.linspace(3, 6, len(forget)))
+    forget = parameters["bias_ih"][1]  # these start open
+    forget.copy_(torch.linspace(3, 6, len(forget)))
 
 
 def _start_indrnn(parameters: dict[str, Tensor]) -> None:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from fastrnn.cells.graph import ONE, Node, constant, node, where
+from fastrnn.cells.graph import ONE, OPERATIONS, Node, constant, node, where
 
 abs_, floor, sqrt, exp, log, sin, cos, erf, sigmoid, tanh, log1p, expm1, softplus = (
     functools.partial(node, op)
@@ -14,8 +14,12 @@ abs_, floor, sqrt, exp, log, sin, cos, erf, sigmoid, tanh, log1p, expm1, softplu
 maximum, minimum, equal = (functools.partial(node, op) for op in ("maximum", "minimum", "eq"))
 
 
+def is_truth(x: Node) -> bool:
+    return x.op in ("lt", "le", "eq")
+
+
 def truth(x: Node) -> Node:
-    return x if x.op in ("lt", "le", "eq") else 1 - equal(x, 0)
+    return x if is_truth(x) else equal(equal(x, 0), 0)
 
 
 def _power(x: Node, exponent: Node) -> Node:
@@ -64,7 +68,13 @@ def _gelu(x: Node, approximate: str = "none") -> Node:
 
 
 def _lerp(a: Node, b: Node, weight: Node) -> Node:
-    return a + weight * (b - a)
+    return (a - weight * a) + weight * b  # exact at both ends
+
+
+def _put(x: Node, masks: list[Any], value: Node, accumulate: Node | None = None) -> Node:
+    if value.op != "constant" or accumulate is ONE:
+        raise NotImplementedError
+    return where(masks[0], value, x)
 
 
 def _same(x: Node, *_: Any, **__: Any) -> Node:
@@ -81,18 +91,14 @@ def _full(place: int) -> Callable[..., Node]:
 
 _LOGIC: dict[str, Callable[..., Node]] = {
     "not": lambda a: equal(a, 0),
-    "and": lambda a, b: truth(a) * truth(b),
-    "or": lambda a, b: maximum(truth(a), truth(b)),
-    "xor": lambda a, b: abs_(truth(a) - truth(b)),
+    "and": lambda a, b: truth(a) * truth(b) > 0,
+    "or": lambda a, b: truth(a) + truth(b) > 0,
+    "xor": lambda a, b: equal(truth(a) + truth(b), 1),
 }
 
 # Numbers arrive as constants. An entry raises NotImplementedError for a form that it lacks.
 OPERATORS: dict[str, Callable[..., Node]] = {
-    **{
-        op: functools.partial(node, op)
-        for op in "neg abs floor sqrt exp log log1p expm1 sin cos erf sigmoid tanh detach".split()  # noqa: SIM905
-        + "mul maximum minimum lt le eq where".split()  # noqa: SIM905
-    },
+    **{op: functools.partial(node, op) for op in OPERATIONS},  # but for those that follow
     "add": lambda a, b, alpha=1: a + alpha * b,
     "sub": lambda a, b, alpha=1: a - alpha * b,
     "rsub": lambda a, b, alpha=1: b - alpha * a,
@@ -115,8 +121,8 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     "round": _round,
     "gt": lambda a, b: a > b,
     "ge": lambda a, b: a >= b,
-    "ne": lambda a, b: 1 - equal(a, b),
-    "isnan": lambda x: 1 - equal(x, x),
+    "ne": lambda a, b: equal(equal(a, b), 0),
+    "isnan": lambda x: equal(equal(x, x), 0),
     "heaviside": lambda x, at_zero: where(equal(x, 0), at_zero, x > 0),
     **{
         f"{kind}_{name}": function
@@ -143,7 +149,12 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     "softplus": lambda x, beta=1, limit=20: where(x * beta > limit, x, softplus(x * beta) / beta),
     "log_sigmoid_forward": lambda x: -softplus(-x),
     **dict.fromkeys(("clone", "alias", "expand", "_to_copy"), _same),
-    **dict.fromkeys(("zeros", "zeros_like", "new_zeros"), _filled(0)),
+    **dict.fromkeys(("view", "_unsafe_view", "unsqueeze", "squeeze"), _same),
+    "copy": _full(1),
+    "index_put": _put,
+    "remainder": lambda a, b: a - b * floor(a / b),
+    "_prelu_kernel": lambda x, slope: where(x > 0, x, x * slope),
+    **dict.fromkeys(("zero", "zeros", "zeros_like", "new_zeros"), _filled(0)),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), _filled(1)),
     "scalar_tensor": _full(0),
     **dict.fromkeys(("full", "full_like", "fill"), _full(1)),

@@ -1,5 +1,6 @@
 """What the subclasses of torch.nn's recurrent modules share."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -130,7 +131,7 @@ class DropIn(nn.Module):
 
     def _reset_norms(self) -> None:
         for name, parameter in self.named_parameters(recurse=False):
-            if name.startswith(NORM_NAMES):
+            if re.sub(r"_l\d+(_reverse)?$", "", name) in NORM_NAMES:
                 nn.init.constant_(parameter, 1.0 if name.startswith("gain") else 0.0)
 
     def __prepare_scriptable__(self) -> nn.Module:

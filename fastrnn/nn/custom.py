@@ -67,7 +67,7 @@ class _Custom(DropIn):
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draw the parameters afresh, as torch.nn does, and let the cell's `init` change them."""
-        bound, hidden = self.hidden_size**-0.5, self.hidden_size
+        bound, hidden, kind = self.hidden_size**-0.5, self.hidden_size, CELLS[self._program]
         for suffix in self._suffixes():
             own = {_NAMES[slot]: getattr(self, _NAMES[slot] + suffix) for slot in self._slots}
             for name, parameter in own.items():
@@ -75,8 +75,16 @@ class _Custom(DropIn):
                 if name.endswith(("_ih", "_hh")):
                     own[name] = parameter.unflatten(0, (-1, hidden))
             if self._init is not None:
-                self._init(own)
-        self._reset_norms()
+                unused = {"bias_ih": kind.gates, "bias_hh": kind.recurrent_gates}  # with bias=False
+                given = {
+                    name: own["weight_ih"].new_zeros(n, hidden) for name, n in unused.items() if n
+                }
+                given |= {name: parameter.clone() for name, parameter in own.items()}
+                self._init(given)
+                for name, parameter in own.items():
+                    parameter.copy_(given[name])
+        if "layer_norm" in self._options():
+            self._reset_norms()
 
     def _flat(self) -> list[Tensor]:
         """The parameters in their order, with W_hh as the kernels take it."""

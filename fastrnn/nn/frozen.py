@@ -1,7 +1,8 @@
 """Recurrent layers for inference on the CPU, whose weights are packed once."""
 
+import re
 import struct
-from typing import Any, TypeVar
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -11,19 +12,26 @@ from fastrnn import _torch_compat as compat
 from fastrnn import functional
 from fastrnn.backends.bytecode import handle
 from fastrnn.backends.native import load
-from fastrnn.calls import Weights, frozen
+from fastrnn.calls import frozen
 from fastrnn.cells.registry import CELLS
-from fastrnn.nn.base import NORM_NAMES
 from fastrnn.nn.convert import OURS
 from fastrnn.nn.custom import Recurrent, RecurrentCell
 from fastrnn.ops import arguments, direct, dispatch, log
 from fastrnn.ops.arguments import Lengths
 
-Model = TypeVar("Model", bound=nn.Module)
-
-_OURS_FOR = {kind: ours for ours in OURS for kind in (ours, ours._stock)}
-_OURS_FOR |= {Recurrent: Recurrent, RecurrentCell: RecurrentCell}
-_NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
+WEIGHT_NAME = re.compile(
+    r"(weight_(ih|hh|hr)|bias_(ih|hh|c)|gain_(ih|hh|c)|vectors)(_l\d+(_reverse)?)?"
+)
+_NO_TRACE = "a frozen layer cannot be traced or exported; do that unfrozen"
+_FIXED = (
+    "layer_norm",
+    "zoneout",
+    "reset_after",
+    "nonlinearity",
+    "mode",
+    "num_layers",
+    "bidirectional",
+)
 
 
 class FrozenCell(nn.Module):
@@ -31,7 +39,7 @@ class FrozenCell(nn.Module):
 
     words: Tensor
     _layout: frozen.Layout
-    _form: tuple[int, int, float]  # layers (0 for a cell), directions and zoneout
+    _zoneout: float
     _description: bytes | None = None  # see DirectCall::Frozen in csrc/cpu/direct.h
     batch_first = False
 
@@ -44,7 +52,7 @@ class FrozenCell(nn.Module):
             return _uncompiled(self, x, hx, lengths, more)
         watched = compat.dispatch_modes() and not compat.modes_only_count_or_cache()
         if watched or compat.is_tracing() or compat.transforming():
-            raise RuntimeError("a frozen layer cannot be traced or exported; do that unfrozen")
+            raise RuntimeError(_NO_TRACE)
         if torch.is_grad_enabled():
             with torch.no_grad():
                 result = self._call(x, hx, lengths, more)
@@ -60,16 +68,16 @@ class FrozenCell(nn.Module):
             )
             if result is not None:
                 if log.open_records:
-                    direct.note(dispatch.FROZEN, self._form[0])
+                    direct.note(dispatch.FROZEN, self._layout.layers)
                 return (
-                    direct.states_apart(result, cell, self._form[0])
+                    direct.states_apart(result, cell, self._layout.layers)
                     if cell.extra_states > 1
                     else result
                 )
         return self._checked_call(x, hx, lengths, more)
 
     def _checked_call(self, x: Any, hx: Any, lengths: Any, more: dict[str, Any]) -> Any:
-        (layers, directions, zoneout), cell = self._form, self._layout.cell
+        layers, zoneout, cell = self._layout.layers, self._zoneout, self._layout.cell
         for tensor in compat.tree_leaves((x[0] if isinstance(x, PackedSequence) else x, hx)):
             if isinstance(tensor, Tensor) and not (
                 tensor.is_cpu and type(tensor) in (Tensor, nn.Parameter)
@@ -81,7 +89,10 @@ class FrozenCell(nn.Module):
             lambda t: (t.float() if widen and t.is_floating_point() else t).resolve_neg(),
             (x, hx),
         )
-        weights = frozen.stand_ins(self._layout, self.words, directions)
+        data = x[0] if isinstance(x, PackedSequence) else x
+        if isinstance(data, Tensor) and data.dtype != torch.float32:
+            raise ValueError(f"a frozen layer takes input of dtype torch.float32, not {data.dtype}")
+        weights = frozen.stand_ins(self._layout, self.words)
         with torch.autocast("cpu", enabled=False):
             if not layers:
                 return functional.recurrent_step(cell, x, hx, weights[0][0])
@@ -94,24 +105,31 @@ class FrozenCell(nn.Module):
         sizes = inputs, rows // CELLS[layout.cell].gates, width, layout.size
         fields = (
             handle(layout.cell),
-            *self._form[:2],
+            layout.layers,
+            layout.directions,
             *sizes,
             frozen.FORMATS[layout.dtype],
         )
         self._description = struct.pack(
-            f"8qd{len(layout.offsets)}q", *fields, self._form[2], *layout.offsets
+            f"8qd{len(layout.offsets)}q", *fields, self._zoneout, *layout.offsets
         )
         return self._description
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle names no class but this one, and nothing of how the kernels were built."""
-        return {**super().__getstate__(), "_layout": tuple(self._layout), "_description": None}
+        return {
+            **nn.Module.__getstate__(self),
+            "_layout": tuple(self._layout),
+            "_description": None,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_layout": frozen.Layout(*state["_layout"])})
+        nn.Module.__setstate__(self, {**state, "_layout": frozen.Layout(*state["_layout"])})
         self._require_own(self.words, "the pickle")
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        if any(prefix + name in state for name in ("weight_ih", "weight_ih_l0")):
+            raise RuntimeError(f"{self} is frozen; load a checkpoint before fastrnn.freeze")
         if prefix + "words" in state:
             self._require_own(state[prefix + "words"], prefix + "words")
         super()._load_from_state_dict(state, prefix, *rest)
@@ -125,6 +143,24 @@ class FrozenCell(nn.Module):
             raise RuntimeError(
                 f"{name} is of another layer or dtype than {self}; freeze both alike"
             )
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "all_weights" or WEIGHT_NAME.fullmatch(name):
+            raise AttributeError(f"fastrnn.freeze has packed this layer's {name}, and let it go")
+        return nn.Module.__getattr__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED or WEIGHT_NAME.fullmatch(name):
+            raise AttributeError(f"a frozen layer's {name} is fixed; set it before fastrnn.freeze")
+        nn.Module.__setattr__(self, name, value)
+
+    def reset_parameters(self) -> NoReturn:
+        raise RuntimeError("a frozen layer has no parameters to reset")
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(_NO_TRACE)
+
+    _apply = nn.Module._apply
 
     def extra_repr(self) -> str:
         sizes = f"{self.input_size}, {self.hidden_size}"
@@ -172,68 +208,12 @@ def _refusing(result: Tensor, needing: list[Tensor]) -> Tensor:
     return _NoGradient.apply(result, *needing) if needing and result.is_floating_point() else result
 
 
-def freeze(model: Model, dtype: torch.dtype = torch.float32) -> Model:
-    """Pack the weights of a model's recurrent layers and cells for inference, and return the model.
-
-    It works in place, on torch.nn's and fastrnn's, and lets their Parameters go. `dtype` is
-    `torch.float32`, `torch.bfloat16` or `torch.int8`. It raises, and changes nothing, if a layer
-    cannot be frozen.
-    """
-    if dtype not in frozen.FORMATS:
-        raise ValueError(f"dtype must be torch.float32, torch.bfloat16 or torch.int8, not {dtype}")
-    packed: list[Any] = []
-    for name, module in model.named_modules():
-        try:
-            if isinstance(module, FrozenCell) and module._layout.dtype != dtype:
-                raise ValueError(f"it is frozen to {module._layout.dtype} already")
-            if getattr(module, "original_name", "") in {ours.__name__ for ours in OURS}:
-                raise ValueError("it is scripted")
-            if isinstance(module, nn.RNNBase | nn.RNNCellBase | Recurrent | RecurrentCell):
-                packed.append((module, *_pack(module, dtype)))
-        except ValueError as error:
-            raise ValueError(f"cannot freeze {name or 'the model'}: {error}") from None
-    if not packed and not any(isinstance(module, FrozenCell) for module in model.modules()):
-        raise ValueError("cannot freeze the model: it has no recurrent layer or cell")
-    for module, form, layout, words in packed:
-        compat.drop_parameters(module)
-        vars(module).pop("_init", None)
-        module.__class__ = FrozenLayer if form[0] else FrozenCell
-        module._form, module._layout = form, layout
-        module.register_buffer("words", words)
-    return model
+def _frozen(kind: type) -> type:
+    """A class for each kind, since models ask whether their layer is an nn.LSTM."""
+    base = FrozenLayer if issubclass(kind, nn.RNNBase | Recurrent) else FrozenCell
+    name = f"Frozen{kind.__name__}"
+    globals()[name] = type(name, (base, kind), {"__module__": __name__})  # where pickle looks
+    return globals()[name]
 
 
-def _pack(module: Any, dtype: torch.dtype) -> tuple[Any, ...]:
-    ours: Any = _OURS_FOR.get(type(module))
-    if ours is None:
-        raise ValueError(
-            f"{type(module).__name__} is a subclass, whose own code would be lost; "
-            "remove any parametrization, or load its weights into a plain layer"
-        )
-    view = ours.__new__(ours)  # the module as ours, without changing it
-    vars(view).update(vars(module))
-    options, layer = view._options(), isinstance(module, nn.RNNBase | Recurrent)
-    own = dict(module.named_parameters(recurse=False, remove_duplicate=False))
-    if any(
-        name.startswith((*_NAMES, "vectors")) or (callable(value) and name != "_init")
-        for name, value in vars(module).items()
-    ):
-        raise ValueError("a hook or a method of its own computes for it; remove that first")
-    names = _NAMES + NORM_NAMES * ("layer_norm" in options)
-    suffixes = view._suffixes() if layer else [""]
-    if isinstance(view, Recurrent | RecurrentCell):
-        weights = view._weights(view._flat(), options)
-    else:
-        weights = [Weights(*(own.get(name + suffix) for name in names)) for suffix in suffixes]  # type: ignore[arg-type]
-    for tensor in (t for direction in weights for t in direction if t is not None):
-        if not tensor.is_cpu:
-            raise ValueError(f"it is on {tensor.device}, and frozen layers run on the CPU")
-        if tensor.dtype == torch.float64 or not tensor.is_floating_point():
-            raise ValueError(f"it is in {tensor.dtype}, and frozen layers compute in float32")
-        if dtype == torch.int8 and not tensor.isfinite().all():
-            raise ValueError("int8 cannot hold weights that are not finite")
-        if dtype == torch.int8 and max(tensor.shape[1:], default=0) > frozen.MOST_DEPTH:
-            raise ValueError(f"int8 takes at most {frozen.MOST_DEPTH:,} inputs")
-    directions = 1 + bool(layer and module.bidirectional)
-    form = layer * len(suffixes) // directions, directions, float(options.get("zoneout", 0))
-    return form, *frozen.pack(view._cell(options), weights, dtype)
+FROZEN = {kind: _frozen(kind) for kind in (*OURS, Recurrent, RecurrentCell)}

@@ -13,7 +13,27 @@ from fastrnn.cells.registry import CELLS
 from scripts import generate_cells
 
 SCALE, ONE = torch.ones(3), torch.nn.Parameter(torch.tensor(1.0))
+
+
+class Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, u):
+        return (u > 0).float()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+
+
 REFUSED = [
+    (lambda x, r, s, v: Spike.apply(x[0]), "SpikeBackward.*surrogate"),
+    (lambda x, r, s, v: x[0].requires_grad and x[0].register_hook(abs), "gradient hook"),
+    (lambda x, r, s, v: setattr(x[0], "data", r[0]), "assigns to .data"),
+    (lambda x, r, s, v: torch.no_grad()(torch.relu_)(x[0]), "hides aten.relu_"),
+    (lambda x, r, s, v: x[0].data.relu_(), "in place"),
+    (lambda x, r, s, v: x[0].index_put(((r[0] > 0).long(),), torch.tensor(1.0)), "by position"),
+    (lambda x, r, s, v: x[0].view(-1), "another shape"),
+    (lambda x, r, s, v: x[0] if x[0].shape[1] < 100 else r[0], "reads a shape"),
     (lambda x, r, s, v: x[0] - x[0].mean(), "aten.mean"),
     (lambda x, r, s, v: x[0].softmax(-1), "aten._softmax"),
     (lambda x, r, s, v: x[0].max(), "aten.max"),
@@ -49,6 +69,16 @@ def test_a_refusal_names_its_cause_and_the_users_line(step, reason):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_module_may_not_depend_on_its_mode():
+    class Step(torch.nn.Dropout):
+        def forward(self, x, r, state, v):
+            return super().forward(x[0])
+
+    with pytest.raises(ValueError, match="draws at random"):
+        fastrnn.cell(gates=1)(step := Step().eval()).program()
+    assert not step.training
+
+
 def test_limits_and_bad_arguments():
     def long(x, r, state, v):
         return sum(x[0] * i for i in range(1500))
@@ -68,7 +98,13 @@ def test_limits_and_bad_arguments():
 
 
 @pytest.mark.parametrize(
-    "mode", [torch.inference_mode, lambda: torch.device("meta"), lambda: torch.autocast("cpu")]
+    "mode",
+    [
+        torch.inference_mode,
+        lambda: torch.device("meta"),
+        lambda: torch.autocast("cpu"),
+        torch._subclasses.FakeTensorMode,
+    ],
 )
 def test_the_callers_modes_do_not_change_the_program(mode):
     expected = fastrnn.cells.slstm.program()

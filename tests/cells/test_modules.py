@@ -183,7 +183,7 @@ def test_freeze(cell, dtype, error, options):
 
     expected = results(*model)
     frozen = pickle.loads(pickle.dumps(fastrnn.freeze(model, dtype)))
-    assert not list(frozen.parameters())
+    assert not sum(p.numel() for p in frozen.parameters())
     with CPU.serves():
         assert_all_close(results(*frozen), expected, error * (1 + 2 * len(options)))
 
@@ -192,6 +192,33 @@ def test_a_frozen_state_dict_is_of_one_cell():
     ours, other = (fastrnn.freeze(fastrnn.Recurrent(c, 5, 6)) for c in (lstm, slstm))
     with pytest.raises(RuntimeError, match="another layer"):
         ours.load_state_dict(other.state_dict())
+
+
+def test_padding_reaches_no_second_derivative():
+    cell = fastrnn.cell(gates=2, vectors=1)(
+        lambda x, r, state, v: v[0] * x[0] / (x[0] ** 2 + x[1] ** 2).sqrt() + r[0]
+    )
+    layer, x = fastrnn.Recurrent(cell, 3, 4, bias=False, proj_size=2), torch.randn(5, 2, 3)
+
+    def penalty(layer, x):
+        grads = torch.autograd.grad(
+            layer(x, lengths=[5, 2])[0].sum(), list(layer.parameters()), create_graph=True
+        )
+        return sum(grad.square().sum() for grad in grads)
+
+    assert all(t.isfinite().all() for t in trace(layer, (x,), penalty))
+
+
+def test_definitions_pickle_and_an_init_may_replace_what_it_gets():
+    def init(parameters):
+        parameters["vectors"] = torch.tensor(2.0)
+        parameters["bias_ih"][1].fill_(1)
+
+    assert pickle.loads(pickle.dumps(slstm)) is slstm
+    cell = fastrnn.cell(gates=4, states=2, vectors=3, init=init)(peephole_lstm.step)
+    assert fastrnn.Recurrent(cell, 2, 3, bias=False).vectors_l0.eq(2).all()
+    with pytest.raises(ValueError, match="no W_hh"):
+        fastrnn.Recurrent(indrnn, 2, 3, weight_dropout=0.5)(torch.ones(1, 2))
 
 
 def test_a_cell_brings_its_own_start():

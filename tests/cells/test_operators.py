@@ -11,10 +11,17 @@ from fastrnn.cells.graph import PRIMITIVES
 from tests.support.targets import TARGETS, Target
 
 NAMED = """neg abs floor ceil round sign sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan
-sinh cosh erf sigmoid tanh relu reciprocal square"""
+sinh cosh atan erf sigmoid tanh relu reciprocal square"""
 MODULES = """ReLU6 LeakyReLU ELU SELU CELU GELU SiLU Mish Softplus LogSigmoid Softsign Hardtanh
 Hardsigmoid Hardswish Hardshrink Softshrink Tanhshrink"""
 PAIRS = "add sub mul div maximum minimum max min logaddexp pow"
+
+
+def assigned(a, b):
+    a[b < 0] = 0.5
+    return a + b.clone().zero_() + b.clone().copy_(a)
+
+
 OPERATORS = {
     **{name: lambda a, b, n=name: getattr(torch, n)(a) for name in NAMED.split()},
     **{name: lambda a, b, n=name: getattr(nn, n)()(a) for name in MODULES.split()},
@@ -33,6 +40,11 @@ OPERATORS = {
     "masked_fill": lambda a, b: a.masked_fill(b > 0, -2),
     "constants": lambda a, b: torch.ones_like(a) + torch.full_like(a, 3) * torch.tensor(0.5) * b,
     "straight through": lambda a, b: a + (a.round() - a).detach(),
+    "no_grad": lambda a, b: a + torch.no_grad()(lambda: a.round() - a)() + (a * b).detach_() * b,
+    "assignments": lambda a, b: assigned(a * 2, b),
+    "views": lambda a, b: a.view_as(b) + b.reshape(a.shape),
+    "integers": lambda a, b: (a > 0).long() * b + torch.full_like(a, 2.7, dtype=torch.long) * a,
+    "remainder": lambda a, b: a % 0.25,
     "in place": lambda a, b: F.relu((a * b).add_(0.5).mul_(b), inplace=True),
     "arguments": lambda a, b: F.softplus(a, 2, 3) + F.elu(b, 0.3) + F.leaky_relu(a, 0.2),
     "more arguments": lambda a, b: F.gelu(a, approximate="tanh") + F.threshold(b, 0.5, 2.0),
@@ -88,7 +100,7 @@ def test_values_and_gradients(target, name):
 @pytest.mark.parametrize("instruction_set", native.load("cpu").instruction_sets, indirect=True)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
-    "name", ["floor", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "erf"]
+    "name", ["floor", "sqrt", "exp", "expm1", "log", "log1p", "atan", "sin", "cos", "erf"]
 )
 def test_cpu_functions_over_their_whole_range(instruction_set, dtype, name):
     sizes = torch.cat([torch.logspace(-30, 30, 4001), torch.linspace(0, 100, 4001)]).to(dtype)

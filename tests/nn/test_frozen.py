@@ -138,6 +138,11 @@ def test_it_pickles_and_its_state_dict_loads(dtype):
     assert layer(x)[0].equal(other(x)[0]) and layer(x)[0].equal(loaded(x)[0])
     with pytest.raises(RuntimeError, match="another layer or dtype"):
         frozen(nn.LSTM(6, 7, 2), dtype).load_state_dict(layer.state_dict())
+    with pytest.raises(RuntimeError, match="another layer or dtype"):
+        both_ways = frozen(nn.GRU(4, 4, bidirectional=True), dtype)
+        both_ways.load_state_dict(frozen(nn.GRU(4, 4, 2), dtype).state_dict())
+    with pytest.raises(RuntimeError, match="before fastrnn.freeze"):
+        other.load_state_dict(nn.LSTM(5, 7, 2).state_dict())
     with pytest.raises(RuntimeError, match="upgrade"):
         other.load_state_dict({"words": layer.words + 1})
 
@@ -156,10 +161,41 @@ def test_format_1_loads_on_every_processor(processors):
 def test_the_weights_are_let_go():
     layer = nn.LSTM(64, 64)
     weight, size = weakref.ref(layer.weight_hh_l0), sum(p.nbytes for p in layer.parameters())
-    assert fastrnn.freeze(layer, torch.int8) is layer and not list(layer.parameters())
+    assert fastrnn.freeze(layer, torch.int8) is layer
+    assert [(p.numel(), p.dtype) for p in layer.parameters()] == [(0, torch.float32)]
     gc.collect()
     assert weight() is None and layer.words.nbytes < 0.31 * size
     assert fastrnn.explain(layer, torch.ones(2, 64))[0].reason == "the layer is frozen"
+
+
+@pytest.mark.parametrize("kind", LAYERS + CELLS)
+def test_it_is_still_of_its_kind_and_keeps_what_else_it_had(kind):
+    original = getattr(nn, kind)(3, 4)
+    original.start = nn.Parameter(torch.ones(4))
+    names = list(original.state_dict())
+    layer = fastrnn.freeze(copy.copy(original)).to("cpu").train()
+    assert isinstance(layer, type(original)) and layer.start is original.start
+    assert list(original.state_dict()) == names
+    assert type(copy.deepcopy(fastrnn.convert(layer))) is type(layer)
+    with pytest.raises(AttributeError, match="zoneout is fixed"):
+        layer.zoneout = 0.5
+    with pytest.raises(AttributeError, match="packed"):
+        layer.weight_ih_l0  # noqa: B018
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4, torch.inf])
+@torch.no_grad()
+def test_cpu_int8_takes_features_of_any_scale(scale, processors):
+    layer, x = nn.GRU(8, 64), torch.randn(20, 4, 8)
+    if scale == torch.inf:
+        x[0, 0, 0] = -scale
+        layer.weight_ih_l0[:, 0] = layer.weight_ih_l0[:, 0].sign() / 16
+    else:
+        x[..., 0] *= scale
+        layer.weight_ih_l0[:, 0] /= scale
+    ours = frozen(layer, torch.int8)
+    for _ in processors():
+        assert_close(ours(x)[0], layer(x)[0], 8e-3)
 
 
 def test_gradients_are_refused():
@@ -198,7 +234,7 @@ def test_other_tools_get_the_right_result_or_an_error():
     with torch.autocast("cpu"), fastrnn.backend("reference"), torch.profiler.profile():
         assert layer(x)[0].equal(expected)
         assert layer(x.bfloat16())[0].equal(layer(x.bfloat16().float())[0])
-    for tool in (torch.jit.trace, torch.export.export):
+    for tool in (torch.jit.trace, torch.export.export, lambda m, _: torch.jit.script(m)):
         with pytest.raises(Exception, match="frozen layer cannot be traced or exported"):
             tool(layer, (x,))
     with pytest.raises(ValueError, match="dtype"):

@@ -69,7 +69,7 @@ class Matcher:
         try:
             self.model = fastrnn.freeze(self.model, freeze) if freeze else self.model
         except ValueError as error:
-            raise InputError(f"{path}: {error}") from error
+            raise InputError(str(error)) from error
 
     def predict(
         self, pairs: Pairs | pd.DataFrame | Iterable[tuple[str, str]], *, attention: bool = False
