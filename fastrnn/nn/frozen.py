@@ -13,7 +13,7 @@ from fastrnn import functional
 from fastrnn.backends.bytecode import handle
 from fastrnn.backends.native import load
 from fastrnn.calls import frozen
-from fastrnn.cells.registry import CELLS
+from fastrnn.cells.registry import CELLS, Cell
 from fastrnn.nn.convert import OURS
 from fastrnn.nn.custom import Recurrent, RecurrentCell
 from fastrnn.ops import arguments, direct, dispatch, log
@@ -40,7 +40,7 @@ class FrozenCell(nn.Module):
     words: Tensor
     _layout: frozen.Layout
     _zoneout: float
-    _description: bytes | None = None  # see DirectCall::Frozen in csrc/cpu/direct.h
+    _description: tuple[bytes, Cell] | None = None  # see DirectCall::Frozen in csrc/cpu/direct.h
     batch_first = False
 
     def forward(self, input: Tensor, hx: functional.State | None = None) -> Any:
@@ -53,28 +53,36 @@ class FrozenCell(nn.Module):
         watched = compat.dispatch_modes() and not compat.modes_only_count_or_cache()
         if watched or compat.is_tracing() or compat.transforming():
             raise RuntimeError(_NO_TRACE)
-        if torch.is_grad_enabled():
-            with torch.no_grad():
-                result = self._call(x, hx, lengths, more)
-            needing = [t for t in compat.tree_leaves((x, hx)) if getattr(t, "requires_grad", False)]
-            return compat.tree_map_only(Tensor, lambda t: _refusing(t, needing), result)
+        result = None
         if not (more or compat.profiling()):
-            words, threads = compat.buffers(self)["words"], torch.get_num_threads()
-            description = self._description or self._describe()
-            cell = CELLS[self._layout[0]]
-            state = arguments.states(hx, cell) if cell.extra_states > 1 and hx is not None else hx
+            description, cell = self._description or self._describe()
+            joins, threads = cell.extra_states > 1, torch.get_num_threads()
+            state = arguments.states(hx, cell) if joins and hx is not None else hx
             result = load("cpu").infer_frozen(
-                description, self.batch_first, threads, x, state, words, lengths
+                description,
+                self.batch_first,
+                threads,
+                x,
+                state,
+                compat.buffers(self)["words"],
+                lengths,
             )
-            if result is not None:
-                if log.open_records:
-                    direct.note(dispatch.FROZEN, self._layout.layers)
-                return (
-                    direct.states_apart(result, cell, self._layout.layers)
-                    if cell.extra_states > 1
-                    else result
-                )
-        return self._checked_call(x, hx, lengths, more)
+        if result is None:
+            with torch.no_grad():
+                result = self._checked_call(x, hx, lengths, more)
+        else:
+            if log.open_records:
+                direct.note(dispatch.FROZEN, self._layout.layers)
+            if joins:
+                result = direct.states_apart(result, cell, self._layout.layers)
+        if torch.is_grad_enabled():
+            given = (
+                x[0] if type(x) is PackedSequence else x,
+                *(hx if isinstance(hx, tuple | list) else [hx]),
+            )
+            if needing := [t for t in given if t is not None and t.requires_grad]:
+                return compat.tree_map_only(Tensor, lambda t: _refusing(t, needing), result)
+        return result
 
     def _checked_call(self, x: Any, hx: Any, lengths: Any, more: dict[str, Any]) -> Any:
         layers, zoneout, cell = self._layout.layers, self._zoneout, self._layout.cell
@@ -99,7 +107,7 @@ class FrozenCell(nn.Module):
             more = {"batch_first": self.batch_first, "zoneout": zoneout, "training": False, **more}
             return functional.recurrent(cell, x, hx, weights, lengths=lengths, **more)
 
-    def _describe(self) -> bytes:
+    def _describe(self) -> tuple[bytes, Cell]:
         layout: Any = self._layout
         (rows, inputs), width = layout.shapes[0], layout.shapes[1][1]
         sizes = inputs, rows // CELLS[layout.cell].gates, width, layout.size
@@ -110,9 +118,8 @@ class FrozenCell(nn.Module):
             *sizes,
             frozen.FORMATS[layout.dtype],
         )
-        self._description = struct.pack(
-            f"8qd{len(layout.offsets)}q", *fields, self._zoneout, *layout.offsets
-        )
+        packed = struct.pack(f"8qd{len(layout.offsets)}q", *fields, self._zoneout, *layout.offsets)
+        self._description = packed, CELLS[layout.cell]
         return self._description
 
     def __getstate__(self) -> dict[str, Any]:
@@ -205,7 +212,7 @@ class _NoGradient(torch.autograd.Function):
 
 
 def _refusing(result: Tensor, needing: list[Tensor]) -> Tensor:
-    return _NoGradient.apply(result, *needing) if needing and result.is_floating_point() else result
+    return _NoGradient.apply(result, *needing) if result.is_floating_point() else result
 
 
 def _frozen(kind: type) -> type:
