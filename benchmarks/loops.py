@@ -14,6 +14,10 @@ def resets(layer, x, h, c, kept):
     return _cell(layer, x, (h * kept, c * kept))
 
 
+def mask(layer, x, h, c, real):
+    return [a.where(real, b) for a, b in zip(_cell(layer, x, (h, c)), (h, c), strict=True)]
+
+
 def recurrent_dropout(layer, x, h, c, mask):
     return _cell(layer, x, (h * mask, c))
 
@@ -55,6 +59,8 @@ def run(option, step, layer, x, flags):
     extras = [None] * len(x)
     if option == "resets":
         extras = (~flags).unsqueeze(2).to(x.dtype)
+    elif option == "mask":
+        extras = flags.unsqueeze(2)
     elif option == "recurrent_dropout":
         extras = [F.dropout(torch.ones_like(h), layer.recurrent_dropout)] * len(x)
     elif option == "weight_dropout":
@@ -67,4 +73,6 @@ def run(option, step, layer, x, flags):
         h, c = step(layer, x_t, h, c, extra)
         hs.append(h)
         cs.append(c)
+    if option == "mask":
+        return torch.stack(hs) * extras
     return torch.stack(hs) + torch.stack(cs) if option == "cell_states" else torch.stack(hs)

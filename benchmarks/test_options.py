@@ -13,6 +13,7 @@ RANDOM = {"recurrent_dropout": 0.2, "weight_dropout": 0.2, "zoneout": 0.1}
 ARGUMENTS = {
     "resets": {},
     **{name: {name: rate} for name, rate in RANDOM.items()},
+    "mask": {},
     "cell_states": {},
     "layer_norm": {"layer_norm": True},
     "cho_gru": {"reset_after": False},
@@ -33,14 +34,14 @@ def test_option(report, option, hidden, platform, full):
     kind = fastrnn.GRU if option == "cho_gru" else fastrnn.LSTM
     layer, plain = kind(hidden, hidden, **where, **ARGUMENTS[option]), kind(hidden, hidden, **where)
     x = torch.randn(STEPS, BATCH, hidden, **where, requires_grad=True)
-    flags = torch.rand(STEPS, BATCH, device=platform.device) < 0.05
+    flags = torch.rand(STEPS, BATCH, device=platform.device) < (0.9 if option == "mask" else 0.05)
     leaves, step = [x, *layer.parameters()], getattr(loops, option)
 
     def ours():
         if option == "cell_states":
             out, _, cells = layer(x, cell_states=True)
             return out + cells
-        return layer(x, resets=flags if option == "resets" else None)[0]
+        return layer(x, **{option: flags} if option in ("resets", "mask") else {})[0]
 
     contenders = {
         layers.OURS: layers.runner(ours, leaves, platform.backend),

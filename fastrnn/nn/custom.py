@@ -90,9 +90,8 @@ class _Custom(DropIn):
         """The parameters in their order, with W_hh as the kernels take it."""
         flat, heads = compat.attributes(self, self._names), self.heads
         for i in range(1, len(flat), len(self._slots)) if heads > 1 else ():
-            blocks = flat[i].unflatten(0, (-1, heads, self.hidden_size // heads)).unsqueeze(3)
-            own = torch.eye(heads, dtype=torch.bool, device=blocks.device).view(heads, 1, heads, 1)
-            flat[i] = torch.where(own, blocks, 0).flatten(0, 2).flatten(1)
+            blocks = flat[i].unflatten(0, (-1, heads, self.hidden_size // heads)).movedim(1, 3)
+            flat[i] = blocks.diag_embed(dim1=1, dim2=3).flatten(0, 2).flatten(1)
         return flat
 
     def _weights(self, flat: list[Tensor], options: dict[str, Any]) -> list[Weights]:
