@@ -7,14 +7,12 @@
 namespace fastrnn::cpu {
 
 // Truth values are 0 and 1. The last five stand for two of fastrnn/cells/graph.py's primitives.
+// clang-format off
 #define FASTRNN_OPERATIONS(X)                                                                \
-  X(copy)                                                                                    \
-  X(neg)                                                                                     \
-  X(abs)                                                                                     \
-  X(floor)                                                                                   \
-  X(sqrt) X(exp) X(log) X(sin) X(cos) X(erf) X(sigmoid) X(tanh) X(add) X(sub) X(mul) X(div)  \
-      X(maximum) X(minimum) X(lt) X(le) X(eq) X(where) X(add_sigmoid) X(add_tanh) X(mul_add) \
-          X(mul_sub) X(mul_mul)
+  X(copy) X(neg) X(abs) X(floor) X(sqrt) X(exp) X(log) X(sin) X(cos) X(erf) X(sigmoid)       \
+  X(tanh) X(add) X(sub) X(mul) X(div) X(maximum) X(minimum) X(lt) X(le) X(eq) X(where)       \
+  X(add_sigmoid) X(add_tanh) X(mul_add) X(mul_sub) X(mul_mul)
+// clang-format on
 
 #define FASTRNN_ENUMERATOR(name) name,
 enum class Operation : Index { FASTRNN_OPERATIONS(FASTRNN_ENUMERATOR) };
