@@ -2,16 +2,14 @@
 
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
-from pathlib import Path
 
 import pytest
 import torch
 
 import fastrnn
 from benchmarks.conftest import REPORT
+from benchmarks.memory import in_own_process, megabytes
 from benchmarks.test_layers import WORKLOADS
 from fastrnn._bench import layers
 from fastrnn.backends import native
@@ -68,20 +66,15 @@ def test_length(report, steps):
 
 def peak_megabytes(library, work):
     """Run in a process of its own: how far one call raises the resident memory."""
-
-    def status(field):
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
-
     module = work.module(sys.modules[library])
     x = torch.randn(work.steps, work.batch, work.input, requires_grad=work.train)
     with torch.set_grad_enabled(work.train):
         for given in (x[:1, :1], x):  # the first loads the libraries' code
-            before = status("VmRSS")
+            before = megabytes("VmRSS")
             out = module(given)[0]
             if work.train:
                 torch.autograd.grad(out.sum(), [given, *module.parameters()])
-    return status("VmHWM") - before
+    return megabytes("VmHWM") - before
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -94,9 +87,6 @@ def test_memory(full):
     rows |= {"inference, 500 steps": SHORT, "inference, 5,000 steps": replace(SHORT, steps=5000)}
     lines = ["### Peak memory of one call", "", "| | fastrnn | torch.nn |", "| --- | --- | --- |"]
     for name, work in rows.items():
-        sizes = []
-        for library in ("fastrnn", "torch.nn"):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                sizes.append(pool.submit(peak_megabytes, library, work).result())
+        sizes = [in_own_process(peak_megabytes, who, work) for who in ("fastrnn", "torch.nn")]
         lines.append(f"| {name} | {sizes[0]:.0f} MB | {sizes[1]:.0f} MB |")
     REPORT.notes += [*lines, ""]

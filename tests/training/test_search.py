@@ -1,11 +1,13 @@
 """embed, search and duplicates give what predict does."""
 
+import sys
 from itertools import combinations
 
 import pandas as pd
 import pytest
 import torch
 
+from benchmarks import memory
 from fastrnn.errors import InputError
 from fastrnn.training import Matcher
 from fastrnn.training.runs import search
@@ -84,3 +86,10 @@ def test_refusals(run, monkeypatch):
     monkeypatch.setattr(search, "MAX_HITS", 5)
     with pytest.raises(InputError, match="over 5 pairs match"):
         Matcher(run).duplicates(["cat"] * 5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_does_not_follow_the_pairs():
+    hits, _, megabytes = memory.in_own_process(memory.duplicates, 50_000, 32)
+    assert hits == 5000
+    assert megabytes < 200  # a tile takes 8, and there are 650

@@ -1,5 +1,6 @@
 """Compare all sentences with all others, a tile at a time, so that memory follows the hits."""
 
+from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -54,21 +55,21 @@ def matching(
     head: ManhattanHead, sentences: Encoded, threshold: float, progress: bool
 ) -> list[tuple[int, int, float]]:
     """Return (i, j, probability) for each i < j at or over the threshold, in order."""
-    count, found, hits = len(sentences.vectors), list[np.ndarray](), 0
+    # One growing buffer: a small array kept from each tile would stop malloc from reusing the tiles.
+    count, found = len(sentences.vectors), array("d")
     least = torch.tensor(threshold).double().sub(1e-15).clamp(min=0).logit().item() - 1e-3
     with progress_bar("comparing pairs", count * (count - 1) // 2, progress) as advance:
         for top in range(0, count, _ROWS):
             for left, logits in _tiles(head, sentences, sentences, top, top):
                 i, j = (logits >= least).nonzero(as_tuple=True)
                 table = torch.stack([i + top, j + left, logits[i, j].double().sigmoid()], 1).cpu()
-                found.append(
-                    table[(table[:, 0] < table[:, 1]) & (table[:, 2] >= threshold)].numpy()
-                )
-                if (hits := hits + len(found[-1])) > MAX_HITS:
+                table = table[(table[:, 0] < table[:, 1]) & (table[:, 2] >= threshold)]
+                found.frombytes(table.numpy().tobytes())
+                if (hits := len(found) // 3) > MAX_HITS:
                     raise InputError(f"over {MAX_HITS:,} pairs match; raise --threshold")
             rest = max(count - top - _ROWS, 0)
             advance((count * (count - 1) - rest * (rest - 1)) // 2, f"{hits:,} found")
-    first, second, probabilities = np.concatenate([np.zeros((0, 3)), *found]).T
+    first, second, probabilities = np.asarray(found).reshape(-1, 3).T
     order = np.lexsort((second, first))
     columns = first[order].astype(int), second[order].astype(int), probabilities[order]
     return list(zip(*(column.tolist() for column in columns), strict=True))
