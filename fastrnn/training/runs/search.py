@@ -55,7 +55,7 @@ def matching(
     head: ManhattanHead, sentences: Encoded, threshold: float, progress: bool
 ) -> list[tuple[int, int, float]]:
     """Return (i, j, probability) for each i < j at or over the threshold, in order."""
-    # One growing buffer: a small array kept from each tile would stop malloc from reusing the tiles.
+    # One growing buffer: a small array kept from each tile stops malloc from reusing the tiles.
     count, found = len(sentences.vectors), array("d")
     least = torch.tensor(threshold).double().sub(1e-15).clamp(min=0).logit().item() - 1e-3
     with progress_bar("comparing pairs", count * (count - 1) // 2, progress) as advance:
