@@ -1,5 +1,6 @@
 """Build the API reference from docstrings, into FOLDER or build/reference. A warning fails it."""
 
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -27,6 +28,7 @@ if __name__ == "__main__":
         layer.__init__.__doc__ = "The arguments are described above."
     warnings.filterwarnings("error", module="pdoc")
     pdoc.render.configure(docformat="google")
-    folder = Path(sys.argv[1] if sys.argv[1:] else "build/reference")
+    folder = Path(sys.argv[1] if sys.argv[1:] else "build/reference").resolve()
+    os.chdir(Path(__file__).parent)  # pdoc warns of a folder with the installed package's name
     modules = "fastrnn", "fastrnn.models", "fastrnn.training", "fastrnn.errors"
     pdoc.pdoc(*modules, output_directory=folder)
