@@ -15,6 +15,7 @@ from fastrnn.backends.gpu.triton.arithmetic import dot, zeros
 from fastrnn.backends.gpu.triton.tile import Shared, Tile, pick
 
 BROKEN = constexpr(1 << 62)  # set in a counter by a program that gave up waiting
+TOGETHER = constexpr(4)  # chunks of a held product's left side that share one trip to L2
 
 
 @triton.jit
@@ -97,8 +98,12 @@ def product(
             left = tl.where(live & (tile.unit < M.pitch), own[j], 0.0)
             totals = _accumulate(P, left.to(held[0].dtype.element_ty), held[1 + j], totals)
     elif P.hold:
-        for j in tl.static_range(constexpr(M.chunks)):
-            totals = _accumulate(P, _gather(P, M, rows, live, j), held[1 + j], totals)
+        for first in tl.static_range(0, constexpr(M.chunks), TOGETHER):
+            lefts = ()
+            for j in tl.static_range(first, min(first + TOGETHER, M.chunks)):
+                lefts += (_gather(P, M, rows, live, j),)
+            for j in tl.static_range(len(lefts)):
+                totals = _accumulate(P, lefts[j], held[1 + first + j], totals)
     else:
         for j in range(M.chunks):
             right = _chunk(P, M, tile, held[0], j)

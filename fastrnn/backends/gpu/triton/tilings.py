@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastrnn.backends.gpu.catalog import Card
+from fastrnn.backends.gpu.triton.exchange import TOGETHER
 from fastrnn.backends.gpu.triton.launch import block, cdiv
 from fastrnn.backends.gpu.triton.plan import Tiling, units_stand_alone
 from fastrnn.calls import Problem
@@ -61,7 +62,7 @@ def held(shape: Shape) -> Tiling | str:
     for waves in (1, 2):
         for sequences, units, warps in TILES[:2]:  # taller tiles spill in the unrolled product
             needed = (
-                shape.blocks * depth * units + 4 * sequences * chunk
+                shape.blocks * depth * units + TOGETHER.value * sequences * chunk
             ) * shape.layer.dtype.itemsize
             at_once = card.processors - card.processors % cdiv(shape.size, units)
             fits = shape.programs(sequences, units) <= waves * at_once
