@@ -162,6 +162,7 @@ class FrozenCell(nn.Module):
         nn.Module.__setattr__(self, name, value)
 
     def reset_parameters(self) -> NoReturn:
+        """Raise, since the parameters are gone."""
         raise RuntimeError("a frozen layer has no parameters to reset")
 
     def __prepare_scriptable__(self) -> NoReturn:
