@@ -93,8 +93,9 @@ class _Layer(DropIn, nn.RNNBase):
         ):
             return node
         keywords.update(batch_first=self.batch_first, training=self.training, dropout=self.dropout)
-        for name in options.keys() & RATES if options else ():
-            keywords[name] = options[name]
+        for name in RATES if options else ():
+            if name in options:
+                keywords[name] = options[name]
         directions = 2 if self.bidirectional else 1
         weights = group_weights(flat, self.num_layers, directions, self.bias, self.proj_size > 0)
         for i, suffix in enumerate(self._suffixes()) if "layer_norm" in options else ():
