@@ -93,9 +93,8 @@ class _Layer(DropIn, nn.RNNBase):
         ):
             return node
         keywords.update(batch_first=self.batch_first, training=self.training, dropout=self.dropout)
-        for name in RATES if options else ():
-            if name in options:
-                keywords[name] = options[name]
+        if options:
+            keywords.update({name: options[name] for name in RATES if name in options})
         directions = 2 if self.bidirectional else 1
         weights = group_weights(flat, self.num_layers, directions, self.bias, self.proj_size > 0)
         for i, suffix in enumerate(self._suffixes()) if "layer_norm" in options else ():

@@ -187,7 +187,8 @@ def test_bad_settings(change):
 def test_two_processes_give_what_one_does(encoder_without_dropout, tmp_path):
     # The last batch has one pair, so the second process gets none; dev does not halve either.
     pairs = write_pairs(tmp_path / "train.tsv", toy_pairs(17))
-    dev = write_pairs(tmp_path / "dev.tsv", toy_pairs(7, seed=1))
+    # No pair of dev repeats: rounding would break the tie, and so move the average precision.
+    dev = write_pairs(tmp_path / "dev.tsv", toy_pairs(7, seed=4))
     settings = Settings(encoder=encoder_without_dropout, epochs=2, batch_size=8, precision="fp32")
     train(pairs, tmp_path / "one", replace(settings, negatives=0), dev=dev)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
