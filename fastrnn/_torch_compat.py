@@ -34,6 +34,7 @@ profiled = _C._profiler._RecordFunctionFast
 
 # torch.backends.cpu does not report it.
 cpu_has_bfloat16 = torch.cpu._is_avx512_bf16_supported
+CLAMP_IS_CLOSED = torch.__version__ < "2.14"  # whether its gradient passes at the bounds
 
 # One launch for many copies.
 copy_all = torch._foreach_copy_

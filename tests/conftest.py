@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -113,3 +114,18 @@ def quick_interpreter(monkeypatch):
         return call(self, *args, **kwargs)
 
     monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", patched_once)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def dense_atomics():
+    """Before Triton 3.9, the interpreter's atomics read a broadcast value as if it were dense."""
+    if not importlib.util.find_spec("triton"):
+        return
+    builder = importlib.import_module("triton.runtime.interpreter").InterpreterBuilder
+    atomic = builder.create_atomic_rmw
+
+    def dense(self, operation, pointer, value, *rest):
+        value.data = np.ascontiguousarray(value.data)
+        return atomic(self, operation, pointer, value, *rest)
+
+    builder.create_atomic_rmw = dense

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from fastrnn._torch_compat import CLAMP_IS_CLOSED
 from fastrnn.cells.graph import ONE, OPERATIONS, Node, constant, node, where
 
 abs_, floor, sqrt, exp, log, sin, cos, erf, sigmoid, tanh, log1p, expm1, softplus = (
@@ -48,9 +49,20 @@ def _round(x: Node, decimals: Node | None = None) -> Node:
     return where(equal(x - below, 0.5), half_way, below + (x - below > 0.5))
 
 
-def _clamp(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+def _closed_clamp(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
     x = x if min is None else where(x < min, min, x)
     return x if max is None else where(x > max, max, x)
+
+
+def _clamp(x: Node, min: Node | None = None, max: Node | None = None) -> Node:
+    """At a bound, x gets all the gradient; or else none at a number, and half at a tensor."""
+    if CLAMP_IS_CLOSED:
+        return _closed_clamp(x, min, max)
+    if min is not None:
+        x = where(x <= min, min, x) if min.op == "constant" else maximum(x, min)
+    if max is not None:
+        x = where(x >= max, max, x) if max.op == "constant" else minimum(x, max)
+    return x
 
 
 def _hardtanh(x: Node, low: Any = -1, high: Any = 1) -> Node:
@@ -140,7 +152,7 @@ OPERATORS: dict[str, Callable[..., Node]] = {
     "hardsigmoid": lambda x: _hardtanh(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * _hardtanh(x + 3, 0, 6) / 6,
     "hardshrink": lambda x, limit=0.5: where(abs_(x) <= limit, 0, x),
-    "softshrink": lambda x, limit=0.5: x - _clamp(x, -limit, limit),
+    "softshrink": lambda x, limit=0.5: x - _closed_clamp(x, -limit, limit),
     "elu": _elu,
     "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
     "gelu": _gelu,

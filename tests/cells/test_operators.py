@@ -33,6 +33,7 @@ OPERATORS = {
     "addcdiv": lambda a, b: torch.addcdiv(a, a, 1 + b.abs(), value=0.5),
     "lerp": lambda a, b: torch.lerp(a, b, 0.3) + torch.lerp(a, b, b.sigmoid()),
     "clamp": lambda a, b: a.clamp(-1, 0.5) + b.clamp(min=0) + a.clip(max=1) + b.clamp_min(1),
+    "clamp at a tensor": lambda a, b: a.clamp(min=b) + 2 * a.clamp_max(-b),
     "clamp by tensors": lambda a, b: a.clamp(-b.abs() - 0.1, b.abs() + 0.1),
     "comparisons": lambda a, b: (a < b) * a + (a >= 0.5) * b + (a == b) * 2.0 + (a != 0).float(),
     "logic": lambda a, b: torch.where((a > 0) & ~(b <= 0) | ((a < -1) ^ (b < 0)), a, 0.25),

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from packaging.version import Version
 
 from tests.support import ROOT
 
@@ -49,6 +50,6 @@ def test_kernels_compile(architecture):
     assert [kernel for kernel in kernels if kernel["shared"] > kernel["limit"]] == []
     assert [kernel for kernel in kernels if kernel["divisions"]] == []
     spilling = [kernel for kernel in kernels if kernel["stack"]]
-    if spilling and triton.__version__.startswith("3.6."):
-        pytest.xfail(f"Triton 3.6 spills a few registers: {spilling}")
+    if spilling and Version(triton.__version__) < Version("3.9"):
+        pytest.xfail(f"Triton before 3.9 spills a few registers: {spilling}")
     assert spilling == []
