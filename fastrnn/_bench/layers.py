@@ -106,10 +106,11 @@ def compare(
                 raise RuntimeError(f"fastrnn and {name} give different results")
     served_by = ", ".join(sorted({choice.backend for choice in choices}))
     errors, runs = {}, dict[str, Any](contenders)
-    for name in runs.keys() - {LENGTHS} if dtype == torch.int8 else ():
+    if dtype == torch.int8:
         exact = runs[STOCK]()[0].flatten()
-        found = torch.as_tensor(runs[name]()[0]).flatten()
-        errors[name] = ((found - exact).norm() / exact.norm()).item()
+        for name in runs.keys() - {LENGTHS}:
+            found = torch.as_tensor(runs[name]()[0]).flatten()
+            errors[name] = ((found - exact).norm() / exact.norm()).item()
     return replace(timed(contenders, seconds, served_by, settle), errors=errors)
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from fastrnn._torch_compat import CLAMP_IS_CLOSED
 from fastrnn.cells.graph import ONE, OPERATIONS, Node, constant, node, where
 
-abs_, floor, sqrt, exp, log, sin, cos, erf, sigmoid, tanh, log1p, expm1, softplus = (
+abs_, floor, sqrt, exp, log, sin, cos, erf, sigmoid, tanh, expm1, softplus = (
     functools.partial(node, op)
-    for op in "abs floor sqrt exp log sin cos erf sigmoid tanh log1p expm1 softplus".split()  # noqa: SIM905
+    for op in "abs floor sqrt exp log sin cos erf sigmoid tanh expm1 softplus".split()  # noqa: SIM905
 )
 maximum, minimum, equal = (functools.partial(node, op) for op in ("maximum", "minimum", "eq"))
 

@@ -17,16 +17,10 @@ from fastrnn.ops import arguments
 
 Device = torch.device | str | int | None
 
+WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
 NORM_NAMES = ("gain_ih", "gain_hh", "gain_c", "bias_c")
 UNSET = float("0")  # a rate's default, which is told by its identity from a zero that was passed
 _DEFAULTS = {"layer_norm": False, "reset_after": True, **dict.fromkeys(RATES, UNSET)}
-# The options that ask nothing of the kernel but a choice of cell.
-PLAIN, PLAIN_IN_EVAL = {"reset_after"}, {"reset_after", "recurrent_dropout", "weight_dropout"}
-
-
-def suffixes(layer: Any) -> list[str]:
-    ends = ("", "_reverse") if layer.bidirectional else ("",)
-    return [f"_l{index}{end}" for index in range(layer.num_layers) for end in ends]
 
 
 class DropIn(nn.Module):

@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn.utils.rnn import PackedSequence
 
 from fastrnn import _torch_compat as compat
 from fastrnn import functional
@@ -12,12 +11,12 @@ from fastrnn.calls.stack import Weights, parameter_slots, place_weights
 from fastrnn.cells import Definition
 from fastrnn.cells.registry import CELLS
 from fastrnn.functional import RATES
-from fastrnn.nn.base import NORM_NAMES, PLAIN_IN_EVAL, UNSET, Device, DropIn, suffixes
+from fastrnn.nn.base import NORM_NAMES, UNSET, WEIGHT_NAMES, Device, DropIn
+from fastrnn.nn.layer import Layer
 from fastrnn.ops import arguments, direct
-from fastrnn.ops.arguments import Lengths
 
 # By their slots in Weights.
-_NAMES = {0: "weight_ih", 1: "weight_hh", 2: "bias_ih", 3: "bias_hh", 4: "weight_hr", 7: "vectors"}
+_NAMES = dict(enumerate(WEIGHT_NAMES)) | {7: "vectors"}
 
 
 class _Custom(DropIn):
@@ -86,7 +85,7 @@ class _Custom(DropIn):
         if "layer_norm" in self._options():
             self._reset_norms()
 
-    def _flat(self) -> list[Tensor]:
+    def _listed_weights(self, traced: bool = False) -> list[Tensor]:
         """The parameters in their order, with W_hh as the kernels take it."""
         flat, heads = compat.attributes(self, self._names), self.heads
         for i in range(1, len(flat), len(self._slots)) if heads > 1 else ():
@@ -135,7 +134,7 @@ class _Custom(DropIn):
         raise RuntimeError("TorchScript cannot hold a cell of your own; torch.export can")
 
 
-class Recurrent(_Custom):
+class Recurrent(_Custom, Layer):
     """A stack of fused layers around a cell. It takes the arguments of `LSTM`, and these:
 
     Args:
@@ -143,8 +142,7 @@ class Recurrent(_Custom):
         heads: cut the units into so many groups, each of which sees only its own part of h.
     """
 
-    _stock, _offered = nn.Module, ("layer_norm", *RATES)
-    num_layers: int
+    _stock, _suffixes = nn.Module, Layer._suffixes
 
     def __init__(
         self,
@@ -185,58 +183,12 @@ class Recurrent(_Custom):
         self._add_options(self.weight_ih_l0, inputs, layer_norm=layer_norm, **rates)  # type: ignore[arg-type]
         Recurrent.reset_parameters(self)
 
-    def forward(
-        self,
-        input: Tensor | PackedSequence,
-        hx: functional.State | None = None,
-        lengths: Lengths | None = None,
-        resets: Tensor | PackedSequence | None = None,
-        cell_states: bool | None = None,
-        mask: Tensor | PackedSequence | None = None,
-    ) -> Any:
-        """Return `(output, state)`, as `LSTM.forward` does. Several states come as a tuple.
-
-        `cell_states` adds the last layer's states beside h, at every step.
-        """
-        if not torch.compiler.is_dynamo_compiling() and compat.compiler_watching():
-            return _uncompiled(self, input, hx, lengths, resets, cell_states, mask)
-        keywords: Any = {
-            "lengths": lengths,
-            "resets": resets,
-            "cell_states": cell_states,
-            "mask": mask,
-        }
-        if (
-            isinstance(input, fx.Proxy)
-            and (node := self._fx_node(input, hx, **keywords)) is not None
-        ):
-            return node
-        flat, options, directions = self._flat(), self._options(), 1 + self.bidirectional
-        plain = not (options or self.dropout) if self.training else options.keys() <= PLAIN_IN_EVAL
-        if plain and resets is cell_states is mask is None and not torch.is_grad_enabled():
-            form = (
-                self.num_layers,
-                directions,
-                self.bias,
-                self.proj_size > 0,
-                bool(self.batch_first),
-            )
-            result = direct.run(None, self._program, input, hx, flat, form, lengths)
-            if result is not None:
-                return result
-        keywords.update(batch_first=self.batch_first, training=self.training, dropout=self.dropout)
-        keywords.update({name: options[name] for name in RATES if name in options})
-        weights = self._weights(flat, options)
-        by_layer = [weights[i : i + directions] for i in range(0, len(weights), directions)]
-        return functional.recurrent(self._program, input, hx, by_layer, **keywords)
+    def _weights_by_layer(self, flat: list[Tensor], options: dict[str, Any]) -> list[list[Weights]]:
+        weights, directions = self._weights(flat, options), 1 + self.bidirectional
+        return [weights[i : i + directions] for i in range(0, len(weights), directions)]
 
     def flatten_parameters(self) -> None:
         """Do nothing. Models call this on their layers."""
-
-    _suffixes = suffixes
-
-
-_uncompiled = compat.not_compiled(Recurrent.forward)
 
 
 class RecurrentCell(_Custom):
@@ -267,7 +219,7 @@ class RecurrentCell(_Custom):
         """Return the state after one step on `input`, which is (batch, input_size) or unbatched."""
         if isinstance(input, fx.Proxy) and (node := self._fx_node(input, hx)) is not None:
             return node
-        flat, options = self._flat(), self._options()
+        flat, options = self._listed_weights(), self._options()
         if not options:
             result = direct.run(
                 None, self._program, input, hx, flat, (0, 1, self.bias, False, False)

@@ -7,7 +7,7 @@ from torch import nn
 
 from fastrnn import _torch_compat as compat
 from fastrnn.calls import Weights, frozen
-from fastrnn.nn.base import NORM_NAMES
+from fastrnn.nn.base import NORM_NAMES, WEIGHT_NAMES
 from fastrnn.nn.convert import OURS
 from fastrnn.nn.custom import Recurrent, RecurrentCell
 from fastrnn.nn.frozen import FROZEN, WEIGHT_NAME, FrozenCell
@@ -15,7 +15,6 @@ from fastrnn.nn.frozen import FROZEN, WEIGHT_NAME, FrozenCell
 Model = TypeVar("Model", bound=nn.Module)
 
 _OURS_FOR = {ours._stock: ours for ours in OURS} | {ours: ours for ours in FROZEN}
-_NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 
 
 def freeze(model: Model, dtype: torch.dtype = torch.float32) -> Model:
@@ -68,10 +67,10 @@ def _pack(module: Any, dtype: torch.dtype) -> tuple[Any, ...]:
     vars(view).update(vars(module))
     options, layer = view._options(), isinstance(module, nn.RNNBase | Recurrent)
     if isinstance(view, Recurrent | RecurrentCell):
-        weights = view._weights(view._flat(), options)
+        weights = view._weights(view._listed_weights(), options)
     else:
         own: Any = dict(module.named_parameters(recurse=False, remove_duplicate=False))
-        names = _NAMES + NORM_NAMES * ("layer_norm" in options)
+        names = WEIGHT_NAMES + NORM_NAMES * ("layer_norm" in options)
         suffixes = view._suffixes() if layer else [""]
         weights = [Weights(*(own.get(name + suffix) for name in names)) for suffix in suffixes]
     for tensor in (t for direction in weights for t in direction if t is not None):

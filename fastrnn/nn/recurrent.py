@@ -3,18 +3,15 @@
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
-from torch.nn.utils.rnn import PackedSequence
+from torch import Tensor, nn
 
 from fastrnn import _torch_compat as compat
-from fastrnn import functional
 from fastrnn.calls import Weights
 from fastrnn.calls.stack import group_weights
 from fastrnn.functional import RATES
-from fastrnn.nn.base import NORM_NAMES, PLAIN, PLAIN_IN_EVAL, UNSET, Device, DropIn, suffixes
-from fastrnn.nn.overrides import OVERRIDABLE, overridden, through_torchs_forward
-from fastrnn.ops import direct
-from fastrnn.ops.arguments import Lengths
+from fastrnn.nn.base import NORM_NAMES, UNSET, Device
+from fastrnn.nn.layer import Layer
+from fastrnn.nn.overrides import OVERRIDABLE
 
 _TORCHS_ARGUMENTS = (
     *("num_layers", "nonlinearity", "bias", "batch_first", "dropout", "bidirectional"),
@@ -22,9 +19,8 @@ _TORCHS_ARGUMENTS = (
 )
 
 
-class _Layer(DropIn, nn.RNNBase):
-    _offered: tuple[str, ...] = ("layer_norm", *RATES)
-    _customised = False  # whether it is a subclass, or was given a method of its own
+class _Layer(Layer, nn.RNNBase):
+    _listed_weights = compat.layer_weights  # type: ignore[assignment]
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -42,72 +38,13 @@ class _Layer(DropIn, nn.RNNBase):
         options = {name: given[name] for name in self._offered}
         self._add_options(self.weight_ih_l0, self._suffixes(), **options)  # type: ignore[arg-type]
 
-    def forward(
-        self,
-        input: Tensor | PackedSequence,
-        hx: functional.State | None = None,
-        # Keywords by intent, but the tracing ONNX exporter passes every default by position.
-        lengths: Lengths | None = None,
-        resets: Tensor | PackedSequence | None = None,
-        cell_states: bool | None = None,
-        mask: Tensor | PackedSequence | None = None,
-    ) -> Any:
-        """Return `(output, state)`, as torch.nn's layer does.
-
-        Args:
-            input: (steps, batch, input_size), its batch-first or unbatched form, or packed.
-            hx: the initial state, zero by default: `(h, c)` for an LSTM, and else `h`.
-            lengths: each sequence's real steps in padded input. The output is zero past them, the
-                final state is that of the last real step, and the reverse direction starts there.
-            resets: a bool for each step and sequence, laid out like the input. Where it is true,
-                the state is zeroed before that step.
-            cell_states: also return the last layer's cell state at every step (LSTM only).
-            mask: a bool for each step and sequence, laid out like the input. Where it is false,
-                the state passes through and the output is zero.
-        """
-        compiling = torch.compiler.is_dynamo_compiling()
-        if not compiling and compat.compiler_watching():  # it gave up on this module
-            return _uncompiled(self, input, hx, lengths, resets, cell_states, mask)
-        flat, options = compat.layer_weights(self, compiling), self._options()
-        cell, overrides = self._cell(options), self._customised and overridden(self)
-        if (
-            not (torch.is_grad_enabled() or overrides)
-            and resets is cell_states is mask is None
-            and options.keys() <= (PLAIN if self.training else PLAIN_IN_EVAL)
-            and not (self.training and self.dropout)
-        ):
-            sizes = self.num_layers, 1 + bool(self.bidirectional)
-            form = *sizes, bool(self.bias), self.proj_size > 0, bool(self.batch_first)
-            result = direct.run(self, cell, input, hx, flat, form, lengths)
-            if result is not None:
-                return result
-        keywords: Any = {
-            "lengths": lengths,
-            "resets": resets,
-            "cell_states": cell_states,
-            "mask": mask,
-        }
-        if (
-            isinstance(input, fx.Proxy)
-            and (node := self._fx_node(input, hx, **keywords)) is not None
-        ):
-            return node
-        keywords.update(batch_first=self.batch_first, training=self.training, dropout=self.dropout)
-        if options:
-            keywords.update({name: options[name] for name in RATES if name in options})
+    def _weights_by_layer(self, flat: list[Tensor], options: dict[str, Any]) -> list[list[Weights]]:
         directions = 2 if self.bidirectional else 1
         weights = group_weights(flat, self.num_layers, directions, self.bias, self.proj_size > 0)
         for i, suffix in enumerate(self._suffixes()) if "layer_norm" in options else ():
             own, norms = weights[i // directions], tuple(name + suffix for name in NORM_NAMES)
             own[i % directions] = Weights(*own[i % directions][:5], *compat.attributes(self, norms))
-        if overrides:
-            return through_torchs_forward(self, cell, input, hx, weights, keywords)
-        return functional.recurrent(cell, input, hx, weights, **keywords)
-
-    _suffixes = suffixes
-
-
-_uncompiled = compat.not_compiled(_Layer.forward)
+        return weights
 
 
 class LSTM(_Layer, nn.LSTM):  # type: ignore[misc]
